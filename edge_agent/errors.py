@@ -1,0 +1,43 @@
+"""The two ways in which input is refused, and how a command reports them."""
+
+import logging
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+EXIT_UNREADABLE_SAMPLES = 1
+EXIT_BAD_CONFIGURATION = 78
+
+
+class ConfigError(ValueError):
+    """The set-up cannot work. The message is one line: what is wrong, then the remedy."""
+
+
+class SampleError(ValueError):
+    """One sample cannot be read. The run goes on."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional library, or name the extra that brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"{purpose} needs the '{extra}' extra: "
+            f'run pip install ".[{extra}]" in the edge-agent checkout'
+        ) from error
+
+
+def run_command(program: str, command: Callable[[], int]) -> int:
+    """Run a command with logs on standard error, and return its exit status."""
+    logging.basicConfig(format=f"{program}: %(message)s", level=logging.WARNING)
+    for package in ("edge_agent", "server_stub"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        return command()
+    except ConfigError as error:
+        print(f"{program}:", *str(error).split(), file=sys.stderr)
+        return EXIT_BAD_CONFIGURATION
+    except KeyboardInterrupt:
+        return 130

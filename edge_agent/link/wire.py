@@ -1,0 +1,56 @@
+"""What the agent and the server say to each other."""
+
+from typing import Annotated
+from urllib.parse import quote, unquote
+
+from msgspec import Meta, Struct
+
+CLASSIFY_PATH = "/v1/classify"
+INFO_PATH = "/v1/info"
+HEALTH_PATH = "/healthz"
+SAMPLE_ID_HEADER = "X-Sample-Id"
+
+MAX_BODY_BYTES = 64_000_000
+MAX_LABEL_CHARACTERS = 1000
+
+Label = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARACTERS)]
+# A float32 softmax can round to a little over 1.
+Probability = Annotated[float, Meta(ge=0, le=1.001)]
+Side = Annotated[int, Meta(ge=1, le=16_384)]
+
+
+class Features(Struct, frozen=True):
+    """The request body for a row."""
+
+    features: dict[str, float]
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    label: Label
+    confidence: float | None = None
+    channel_cost: float | None = None
+    scores: dict[str, Probability] | None = None
+    """The probabilities of the likeliest classes, by name."""
+
+
+class Info(Struct, frozen=True, omit_defaults=True):
+    labels: list[str] | None = None
+    input_size: tuple[Side, Side] | None = None
+    """Width and height: an image at least this large in both loses the server nothing."""
+    squash: bool = False
+    """The server stretches images to `input_size`, so their proportions need not be kept."""
+    features: list[str] | None = None
+
+
+class Refusal(Struct, frozen=True):
+    """The body of every error response."""
+
+    error: str
+
+
+def encode_sample_id(sample_id: str) -> str:
+    return quote(sample_id, safe="/", errors="replace")
+
+
+def decode_sample_id(header: str) -> str:
+    return unquote(header)

@@ -1,0 +1,141 @@
+"""What every policy is given and what it gives back. No I/O, no clock, NumPy only."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple, Self
+
+LEVELS = 256
+
+
+def to_level(probability: float) -> int:
+    return max(0, min(LEVELS - 1, round(LEVELS * probability)))
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Prices in the user's own unit.
+
+    With many classes, "positive" means "the local class is right": accepting says positive, and a
+    false positive is any error.
+    """
+
+    binary: bool
+    false_positive: float
+    false_negative: float
+    offload: float | None = None
+    """The price of an offload where it is known beforehand; otherwise `learn` reveals it."""
+
+    @classmethod
+    def for_binary(
+        cls, false_positive: float = 1, false_negative: float = 1, offload: float | None = None
+    ) -> Self:
+        return cls(True, false_positive, false_negative, offload)
+
+    @classmethod
+    def for_many_classes(cls, error: float = 1, offload: float | None = None) -> Self:
+        return cls(False, error, error, offload)
+
+    @property
+    def largest_error(self) -> float:
+        return max(self.false_positive, self.false_negative)
+
+    @property
+    def break_even(self) -> float:
+        """The probability from which saying positive is the cheaper answer."""
+        if not self.binary:
+            return 0.0
+        total = self.false_positive + self.false_negative
+        return self.false_positive / total if total else 0.5
+
+
+class Action(IntEnum):
+    NEGATIVE = 0
+    POSITIVE = 1
+    """With many classes: accept the local class."""
+    OFFLOAD = 2
+
+
+class Decision(NamedTuple):
+    """One choice, with all that `learn` will need, since answers come late or never."""
+
+    offload: bool
+    positive: bool
+    """The cheaper local answer: final if accepted, the fallback if an offload fails."""
+    reason: str
+    level: int
+    predicted: int = 0
+    """With many classes, the index of the local model's class."""
+    probability: float = 1.0
+    """The chance that this sample had of being offloaded."""
+    risk: float | None = None
+    """The estimated chance that the local answer is wrong, if the policy estimates it."""
+    ticket: Any = None
+    """Private to the policy that made the decision."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Per level, the chance of a positive label (many classes: of being right), with 90% bounds."""
+
+    mean: list[float]
+    low: list[float]
+    high: list[float]
+
+
+@dataclass(frozen=True)
+class Change:
+    round: int
+    kind: str
+    """`scene`, `labels` or `cost`."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a policy has learned."""
+
+    actions: list[Action]
+    """Per level, what it now does when it is not exploring."""
+    offload_cost: float | None = None
+    curve: Curve | None = None
+    changes: tuple[Change, ...] = ()
+    """The last few changes that it noticed, oldest first."""
+
+
+class Policy(ABC):
+    """Decides per sample and learns from offloads. Not thread-safe."""
+
+    name: ClassVar[str]
+    costs: Costs
+
+    @abstractmethod
+    def decide(self, level: int, predicted: int = 0) -> Decision:
+        """Play one round."""
+
+    @abstractmethod
+    def learn(self, decision: Decision, label: float | None, cost: float | None) -> None:
+        """Take an offload's outcome: at most once a decision, at any later time, in any order.
+
+        `label` is 1 for positive (many classes: the local class was right), 0 for the opposite, or
+        the server's probability of it. Either value is None where the reply did not give it.
+        """
+
+    @abstractmethod
+    def report(self) -> Report: ...
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """Everything learned, and the generator's position, as plain JSON values."""
+
+    @abstractmethod
+    def restore(self, state: dict[str, Any]) -> None:
+        """Continue from `state`, which may have been saved under other prices.
+
+        Raises ValueError, KeyError or TypeError for anything that `state()` could not have given.
+        """
+
+    def pace(self, share: float | None) -> None:  # noqa: B027
+        """Hear that a budget allows about this share of coming samples to be offloaded.
+
+        None lifts the limit. The caller enforces the budget, so a policy is free to ignore this.
+        """

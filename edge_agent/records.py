@@ -1,0 +1,51 @@
+"""The values that pass between stages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+DecidedBy: TypeAlias = Literal["local", "server", "fallback", "repeat"]
+
+
+class Row(Struct, frozen=True):
+    """One row of a table."""
+
+    values: Sequence[float]
+    """The local model's inputs, in its order, all finite."""
+    columns: Sequence[str]
+    cells: Sequence[object]
+    """Every cell as it was read, since a server's model may use further columns."""
+
+
+Picture: TypeAlias = "bytes | Image"
+"""An encoded image file, or pixels that a camera or a caller has decoded already."""
+
+
+class Sample(Struct, frozen=True):
+    id: str
+    payload: Picture | Row | None = None
+    error: str | None = None
+    """Set in place of the payload when the source could not read the sample."""
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    """The one answer that a sample gets. Fields that do not apply are None: JSON omits them."""
+
+    id: str
+    label: str | None = None
+    positive: bool | None = None
+    decided_by: DecidedBy | None = None
+    reason: str | None = None
+    local_label: str | None = None
+    level: int | None = None
+    cost: float | None = None
+    """The channel cost paid."""
+    risk: float | None = None
+    """The policy's estimate of the chance that its local answer is wrong, if it has one."""
+    error: str | None = None
