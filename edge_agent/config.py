@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from edge_agent.errors import ConfigError
 from edge_agent.options import option
-from edge_agent.policy import Costs, Policy, make_policy
+from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy, make_policy
 
 Price = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -73,15 +73,84 @@ class PolicySettings:
         return Costs.for_many_classes(_or_one(self.cost_error), offload)
 
     def build_policy(self, name: str, costs: Costs, source_length: int | None) -> Policy:
-        return make_policy(
-            name,
-            costs,
-            seed=self.seed,
-            horizon=self.horizon or source_length,
-            alpha=self.alpha,
-            tau=self.tau,
-            thresholds=self.thresholds,
-        )
+        try:
+            return make_policy(
+                name,
+                costs,
+                seed=self.seed,
+                horizon=self.horizon,
+                source_length=source_length,
+                alpha=self.alpha,
+                tau=self.tau,
+                thresholds=self.thresholds,
+            )
+        except ValueError as error:
+            raise ConfigError(str(error)) from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RunSettings:
+    source: str | None = option(
+        None,
+        "X",
+        "a file, a folder, - for standard input, picamera, a video device or a URL",
+        maybe_path=True,
+    )
+    watch: bool = option(False, "", "keep following the folder")
+    fps: Positive | None = option(None, "RATE", "take at most this many frames a second")
+    region: tuple[Annotated[float, Meta(ge=0, le=1)], ...] = option(
+        (),
+        "F",
+        "classify only this part: left top right bottom, as fractions of the picture",
+        expected="four fractions from 0 to 1: left, top, right, bottom",
+    )
+    positive: tuple[str, ...] = option(
+        (), "NAME", "makes the task binary: these classes against the rest (repeatable)"
+    )
+    policy: str = option(DEFAULT_POLICY, "NAME", "one of " + ", ".join(POLICY_NAMES))
+    limit: Annotated[int, Meta(ge=0)] | None = option(None, "N", "stop after this many samples")
+    threads: Annotated[int, Meta(ge=1, le=64)] | None = option(
+        None, "N", "image files to classify at once (default: one a core, up to 4)"
+    )
+    repeat_seconds: Annotated[float, Meta(ge=0)] = option(
+        10.0, "SECONDS", "reuse the server's answer this long while a live scene is unchanged"
+    )
+    state_dir: Path | None = option(None, "DIR", "where learning is kept between runs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LinkSettings:
+    server: str | None = option(None, "URL", "where to offload")
+    token_file: Path | None = option(None, "FILE", "holds the shared secret (or set EDGE_TOKEN)")
+    ca_file: Path | None = option(None, "FILE", "the certificate of a private authority to trust")
+    deadline: Annotated[float, Meta(gt=0, le=3600)] = option(
+        5.0, "SECONDS", "the longest wait for an answer, all told"
+    )
+    in_flight: Annotated[int, Meta(ge=1, le=256)] = option(
+        16, "N", "the most offloads under way at once; 1 keeps results in order"
+    )
+    label_map: dict[str, str] = option(
+        {},
+        "THEIRS=OURS",
+        "the local name of one of the server's classes (repeatable)",
+        expected="pairs of the server's class name and the local one",
+    )
+    budget: tuple[str, ...] = option(
+        (), "CAP", "such as 500/day or 200MB/month; never exceeded (repeatable)"
+    )
+    cost_per_mb: Price | None = option(None, "PRICE", "of each megabyte that an offload moves")
+    cost_per_second: Price | None = option(None, "PRICE", "of each second of its round trip")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OutputSettings:
+    output: Path | None = option(None, "FILE", "append results here, as JSON Lines")
+    record: Path | None = option(None, "FILE", "append a trace here, for `edge-agent replay`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(_OutputSettings, _LinkSettings, PolicySettings, _RunSettings, ModelSettings):
+    """Everything that `edge-agent` can be told."""
 
 
 def _or_one(price: float | None) -> float:

@@ -1,0 +1,93 @@
+"""Hedge-HI and Hedge-HI-Restart: Hedge over the confidence values that have occurred.
+
+From Al-Atat, Datta, Moharir and Champati, "Regret Bounds for Online Learning for Hierarchical
+Inference" (MobiHoc 2024), sections 5 and 6.
+"""
+
+from math import log, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.policy import saved
+from edge_agent.policy.base import LEVELS, Action, Costs, Decision
+from edge_agent.policy.fixed import local_answers
+from edge_agent.policy.hedge import Experts, Hedge, Horizon
+
+
+def confidence_experts(
+    costs: Costs, thresholds: NDArray[np.intp], prior: NDArray[np.float64]
+) -> Experts:
+    """Experts that offload where the confidence in the local answer is below their threshold.
+
+    That confidence is the level itself, or 255 minus the level for a negative answer.
+    """
+    first_positive = local_answers(costs).count(Action.NEGATIVE)
+    lower = np.minimum(first_positive, LEVELS - thresholds)
+    return Experts(lower, np.maximum(first_positive, thresholds), prior)
+
+
+class HedgeHi(Hedge):
+    """Every threshold's loss is tallied from the start, so a new expert's parent is exact."""
+
+    name = "hedge-hi"
+
+    def __init__(self, costs: Costs, seed: int | None, horizon: Horizon) -> None:
+        self._revealed = [0.0] * LEVELS
+        super().__init__(costs, seed, horizon)
+
+    def _experts(self) -> Experts:
+        levels = np.flatnonzero(self._revealed)
+        positive = levels / LEVELS >= self.costs.break_even
+        thresholds = np.union1d([0], np.where(positive, levels, LEVELS - 1 - levels))
+        return confidence_experts(self.costs, thresholds, np.ones(len(thresholds)))
+
+    def _rates(self, horizon: int, offload_loss: float) -> tuple[float, float]:
+        eta = self._learning_rate(horizon)
+        return eta, min(1.0, sqrt(eta / 2))
+
+    def _learning_rate(self, horizon: int) -> float:
+        """Lemma 4."""
+        return float((sqrt(2) * LEVELS * log(2) / horizon) ** (2 / 3))
+
+    def decide(self, level: int, predicted: int = 0) -> Decision:
+        if not self._revealed[level] and self._admits_experts():
+            self._revealed[level] = 1.0
+            self._experts_changed()
+        return super().decide(level, predicted)
+
+    def _admits_experts(self) -> bool:
+        return True
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"revealed": list(self._revealed)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        revealed = saved.per_level(state["revealed"])
+        super().restore(state)
+        self._revealed = revealed
+
+
+class HedgeHiRestart(HedgeHi):
+    """After round τ it keeps the experts that it has, and gives them equal weights again."""
+
+    name = "hedge-hi-restart"
+
+    def __init__(self, costs: Costs, seed: int | None, horizon: Horizon, tau: int) -> None:
+        if tau < 1:
+            raise ValueError("hedge-hi-restart needs a --tau of 1 or more")
+        self._tau = tau
+        super().__init__(costs, seed, horizon)
+
+    def _learning_rate(self, horizon: int) -> float:
+        """Corollary 3, with c = 1."""
+        return float((3 * sqrt(2) * log(LEVELS) / horizon) ** (2 / 3))
+
+    def decide(self, level: int, predicted: int = 0) -> Decision:
+        if self._round == self._tau:
+            self._clear_losses()
+        return super().decide(level, predicted)
+
+    def _admits_experts(self) -> bool:
+        return self._round < self._tau
