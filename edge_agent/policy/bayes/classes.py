@@ -1,0 +1,129 @@
+"""How much more or less often each predicted class is right than its level suggests.
+
+A class's offset in log-odds has a Gaussian prior. Its mean depends on how often the class is
+predicted: a camera sees few of a model's classes, so a rare prediction is usually a wrong one. The
+strength of that effect and the spread around it are learned from all classes together.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from edge_agent.policy.bayes import saved
+
+MOST_CLASSES = 1024
+MOST_PRECISION = 100.0
+MOST_OFFSET = 8.0
+MOST_SEEN = 20_000
+POPULARITY_MEAN = 0.3
+POPULARITY_SD = 0.5
+SPREAD = 0.6
+SPREAD_LOG_SD = 0.7
+
+_VARIANCES = np.geomspace(0.15, 2.4, 9) ** 2
+_VARIANCE_LOG_PRIOR = -((np.log(_VARIANCES) / 2 - math.log(SPREAD)) ** 2) / (2 * SPREAD_LOG_SD**2)
+
+
+class ClassOffsets:
+    def __init__(self) -> None:
+        self._classes: dict[int, list[float]] = {}
+        """Per class: times predicted, and its labels as a Gaussian's precision and pull."""
+        self._seen = 0.0
+        self._variance = SPREAD**2
+        self._slope = POPULARITY_MEAN
+        self._typical_log_share = 0.0
+        self._base = 0.0
+
+    def see(self, predicted: int) -> tuple[float, float, float]:
+        """Count a prediction. Return its class's offset, the offset's variance and its share."""
+        row = self._classes.get(predicted)
+        if row is None:
+            if len(self._classes) >= MOST_CLASSES:
+                self._drop_rarest()
+            row = self._classes[predicted] = [0, 0.0, 0.0]
+        row[0] += 1
+        self._seen += 1
+        return self._estimate(row)
+
+    def _estimate(self, row: list[float]) -> tuple[float, float, float]:
+        seen, precision, pull = row
+        share = seen / self._seen
+        expected = self._base + self._slope * (math.log(share) - self._typical_log_share)
+        variance = 1 / (precision + 1 / self._variance)
+        offset = (pull + expected / self._variance) * variance
+        return max(-MOST_OFFSET, min(offset, MOST_OFFSET)), variance, share
+
+    def _drop_rarest(self) -> None:
+        by_count = sorted(self._classes.items(), key=lambda item: item[1][0])
+        self._classes = dict(by_count[MOST_CLASSES // 4 :])
+
+    def add(self, predicted: int, log_odds: float, label: float, weight: float) -> None:
+        """Take a label for a sample whose level alone gives `log_odds`."""
+        row = self._classes.get(predicted)
+        if row is None:
+            return
+        offset, variance, _ = self._estimate(row)
+        # Linearise where the label will leave the offset, which keeps a surprise from overshooting.
+        chance = 1 / (1 + math.exp(-log_odds - offset))
+        offset += weight * variance * (label - chance) / (1 + variance / 4)
+        chance = 1 / (1 + math.exp(-log_odds - offset))
+        information = chance * (1 - chance)
+        keep = 0.75 if row[1] > MOST_PRECISION else 1
+        row[1] = round(keep * row[1] + weight * information, 4)
+        row[2] = round(keep * row[2] + weight * (information * offset + label - chance), 4)
+
+    def fit(self) -> None:
+        """Learn the prior by regressing the classes' offsets on their popularity."""
+        if not self._classes:
+            return
+        if self._seen > MOST_SEEN:
+            self.shrink(1, seen_factor=0.5)
+        seen, precision, pull = np.array(list(self._classes.values())).T
+        log_share = np.log(seen / self._seen)
+        self._typical_log_share = float(seen @ log_share / seen.sum())
+        popularity = log_share - self._typical_log_share
+        pull = pull - precision * POPULARITY_MEAN * popularity
+        # One row for each candidate variance, with the slope integrated out.
+        pooled = 1 / (1 + _VARIANCES[:, None] * precision)
+        slope_precision = pooled @ (precision * popularity**2) + POPULARITY_SD**-2
+        slope_pull = pooled @ (pull * popularity)
+        fit = _VARIANCES * (pooled @ pull**2) + np.log(pooled).sum(axis=1)
+        fit += slope_pull**2 / slope_precision - np.log(slope_precision)
+        log_weights = fit / 2 + _VARIANCE_LOG_PRIOR
+        weights = np.exp(log_weights - log_weights.max())
+        weights /= weights.sum()
+        self._variance = float(weights @ _VARIANCES)
+        self._slope = POPULARITY_MEAN + float(weights @ (slope_pull / slope_precision))
+
+    def shrink(self, factor: float, seen_factor: float) -> None:
+        for row in self._classes.values():
+            seen, precision, pull = row
+            row[:] = (
+                math.ceil(seen * seen_factor),
+                round(precision * factor, 4),
+                round(pull * factor, 4),
+            )
+        self._seen = sum(row[0] for row in self._classes.values())
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "rows": [[predicted, *row] for predicted, row in self._classes.items()],
+            "seen": self._seen,
+            "prior": [self._variance, self._slope, self._typical_log_share],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._seen = saved.number(state["seen"])
+        self._classes = {
+            saved.whole(predicted, -saved.LARGEST): [
+                saved.whole(seen, 1, self._seen),
+                saved.number(precision, 0, 2 * MOST_PRECISION),
+                saved.number(pull, -1e9, 1e9),
+            ]
+            for predicted, seen, precision, pull in saved.items(state["rows"], MOST_CLASSES)
+        }
+        variance, slope, typical = state["prior"]
+        self._variance = saved.number(variance, 0.01, 10)
+        self._slope = saved.number(slope, -1e9, 1e9)
+        self._typical_log_share = saved.number(typical, -50, 0)

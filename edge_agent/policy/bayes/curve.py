@@ -1,0 +1,145 @@
+"""The chance of a positive label at each level, pooled across levels.
+
+The log-odds are a straight line in the level's own log-odds, plus a smooth bend, plus a small term
+of each level's own. All three have Gaussian priors, and the posterior is Laplace's approximation.
+Nothing forces the curve to rise: a model shown the wrong scene can be flat or reversed.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edge_agent.policy.base import LEVELS
+from edge_agent.policy.bayes import saved
+from edge_agent.policy.bayes.scale import LOG_ODDS, Floats, sigmoid
+
+PRIOR_SLOPE = 0.7
+OFFSET_SD = 1.5
+SLOPE_SD = 0.5
+BEND_SD = 0.7
+BEND_LENGTH = 1.5
+LEVEL_SD = 0.1
+END_LEVEL_SD = 0.7
+"""Levels 0 and 255 collect every score beyond them, so they may differ from their neighbours."""
+MOST_LABELS_A_LEVEL = 2000
+MOST_NEWTON_STEPS = 12
+MOST_LOG_ODDS = 20
+
+
+def _basis() -> Floats:
+    bumps = np.exp(-(((LOG_ODDS[:, None] - np.linspace(-6.5, 6.5, 12)) / BEND_LENGTH) ** 2))
+    bumps *= BEND_SD / np.linalg.norm(bumps, axis=1, keepdims=True)
+    return np.column_stack([np.full(LEVELS, OFFSET_SD), SLOPE_SD * LOG_ODDS, bumps])
+
+
+_BASIS = _basis()
+_IDENTITY = np.eye(_BASIS.shape[1])
+_PRIOR_MEAN = PRIOR_SLOPE * LOG_ODDS
+_OWN_VARIANCE = np.array([END_LEVEL_SD, *[LEVEL_SD] * (LEVELS - 2), END_LEVEL_SD]) ** 2
+
+
+class Label(NamedTuple):
+    level: int
+    value: float
+    weight: float = 1.0
+    offset: float = 0.0
+    """The part of this sample's log-odds that its class explains."""
+
+
+class Posterior:
+    """A joint Gaussian over the log-odds of all levels, given a Gaussian likelihood for each."""
+
+    def __init__(self, precision: Floats, pull: Floats) -> None:
+        self.precision, self.pull = precision, pull
+        # Integrating out each level's own term leaves a system only as large as the basis.
+        pooled = 1 / (1 + precision * _OWN_VARIANCE)
+        self._loadings = _BASIS * pooled[:, None]
+        covariance = np.linalg.inv(_IDENTITY + (self._loadings.T * precision) @ _BASIS)
+        self._gains = self._loadings @ covariance
+        own_variance = _OWN_VARIANCE * pooled
+        self._shared_variance = np.einsum("ij,ij->i", self._gains, self._loadings)
+        self.variance: Floats = self._shared_variance + own_variance
+        self.log_odds: Floats = (
+            _PRIOR_MEAN + self._gains @ (pull @ self._loadings) + own_variance * pull
+        ).clip(-MOST_LOG_ODDS, MOST_LOG_ODDS)
+        self.chance = sigmoid(self.log_odds)
+
+    def quantiles(self, deviations: Floats) -> Floats:
+        """The chance at each level (columns), so many standard deviations (rows) from its mode."""
+        return sigmoid(self.log_odds + deviations[:, None] * np.sqrt(self.variance))
+
+    def resolved_by_label(self, stakes: Floats) -> Floats:
+        """Per level, the sum of all `stakes`, each times the share of its variance a label ends."""
+        scaled = stakes / self.variance
+        shared = self._gains @ ((self._loadings.T * scaled) @ self._loadings)
+        covariances = np.einsum("ij,ij->i", shared, self._gains)
+        covariances += scaled * (self.variance**2 - self._shared_variance**2)
+        information = self.chance * (1 - self.chance)
+        resolved: Floats = covariances * information / (1 + information * self.variance)
+        return resolved
+
+
+class CurveModel:
+    """Label counts per level, and the posterior as of the last `fit`."""
+
+    def __init__(self) -> None:
+        self._labels = [0.0] * LEVELS
+        self._positives = [0.0] * LEVELS
+        self._offsets = [0.0] * LEVELS
+        self.posterior = Posterior(np.zeros(LEVELS), np.zeros(LEVELS))
+
+    @property
+    def evidence(self) -> float:
+        return sum(self._labels)
+
+    def add(self, label: Label) -> None:
+        level, value, weight, offset = label
+        self._labels[level] += weight
+        self._positives[level] += weight * value
+        self._offsets[level] += weight * offset
+        if self._labels[level] > MOST_LABELS_A_LEVEL:
+            for sums in self._labels, self._positives, self._offsets:
+                sums[level] *= 0.75
+
+    def shrink(self, factor: float) -> None:
+        for sums in self._labels, self._positives, self._offsets:
+            sums[:] = [value * factor for value in sums]
+
+    def fit(self) -> None:
+        labels, positives = np.array(self._labels), np.array(self._positives)
+        offsets = np.array(self._offsets) / (labels + 1e-9)
+        point = self.posterior.log_odds
+        for _ in range(MOST_NEWTON_STEPS):
+            chance = sigmoid(point + offsets)
+            expected = labels * chance
+            precision = expected * (1 - chance)
+            pull = precision * (point - _PRIOR_MEAN) + positives - expected
+            self.posterior = Posterior(precision, pull)
+            step = self.posterior.log_odds - point
+            longest = np.abs(step).max()
+            if longest < 0.3:
+                break
+            # A full step from a confident mistake overshoots into the opposite one.
+            point = point + step * min(1, 2 / longest)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "labels": list(self._labels),
+            "positives": list(self._positives),
+            "offsets": list(self._offsets),
+            "precision": self.posterior.precision.tolist(),
+            "pull": self.posterior.pull.tolist(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        most = MOST_LABELS_A_LEVEL
+        signed = (-2 * MOST_LOG_ODDS * most, 2 * MOST_LOG_ODDS * most)
+        self._labels = saved.numbers(state["labels"], LEVELS, 0, most)
+        self._positives = saved.numbers(state["positives"], LEVELS, 0, most)
+        if any(p > n for p, n in zip(self._positives, self._labels, strict=True)):
+            raise ValueError("a level has more positive labels than labels")
+        self._offsets = saved.numbers(state["offsets"], LEVELS, *signed)
+        self.posterior = Posterior(
+            saved.array(state["precision"], LEVELS, 0, most),
+            saved.array(state["pull"], LEVELS, *signed),
+        )

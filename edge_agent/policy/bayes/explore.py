@@ -1,0 +1,59 @@
+"""When a label is worth more than it costs: to settle a doubt, or to notice a change.
+
+Every amount here is a share of the largest error cost.
+"""
+
+import numpy as np
+
+from edge_agent.policy.base import Costs
+from edge_agent.policy.bayes.curve import Posterior
+from edge_agent.policy.bayes.scale import Floats
+
+SKEW = 0.5
+AUDIT_RATE = 0.0003
+SENTINEL_RATE = 0.001
+LEAST_EXTRA = 0.002
+
+_DEVIATIONS = np.linspace(-3.5, 3.5, 15)
+_WEIGHTS = np.exp(-(_DEVIATIONS**2) / 2) / np.exp(-(_DEVIATIONS**2) / 2).sum()
+
+
+def local_cost(chance: Floats, positive: Floats, costs: Costs) -> Floats:
+    """The expected cost of answering `positive` (1 or 0) at this chance of a positive label."""
+    false_alarm = costs.false_positive * positive
+    return false_alarm + chance * (costs.false_negative * (1 - positive) - false_alarm)
+
+
+def label_value(
+    posterior: Posterior, traffic: Floats, costs: Costs, price: float, removable: Floats
+) -> Floats:
+    """Per level, what one more label is expected to save in each later round.
+
+    Knowing a level's chance exactly would save its expected value of perfect information. A label
+    earns the share of that which it resolves, at its own level and at all that move with it.
+    """
+    chances = posterior.quantiles(_DEVIATIONS)
+    yes = costs.false_positive * (1 - chances)
+    no = costs.false_negative * chances if costs.binary else yes
+    best_local = np.minimum(yes, no)
+    offload = price + (1 - removable) * best_local
+    knowing = _WEIGHTS @ np.minimum(best_local, offload)
+    guessing = np.minimum(np.minimum(_WEIGHTS @ yes, _WEIGHTS @ no), _WEIGHTS @ offload)
+    return posterior.resolved_by_label(traffic * np.maximum(guessing - knowing, 0))
+
+
+def audit_chances(saving: Floats, traffic: Floats, watchfulness: float) -> Floats:
+    """Per level, the chance of offloading a sample only to check that nothing has changed.
+
+    Checking at rate r costs r × extra, and a change goes unseen for a time of 1/r. The sum is least
+    where r is proportional to 1/√extra. A thin audit covers every level. Changes to the link or to
+    all labels show at any level, so a denser one takes just the levels that cost least to ask about.
+    """
+    extra = np.maximum(-saving, LEAST_EXTRA)
+    rate = 1 / np.sqrt(extra)
+    order = np.argsort(-saving, kind="stable")
+    share = traffic[order]
+    cheaper = np.cumsum(share) - share
+    sentinel = np.empty_like(saving)
+    sentinel[order] = (SENTINEL_RATE * watchfulness * rate[order] - cheaper) / share
+    return np.maximum(AUDIT_RATE * rate, sentinel).clip(0, 1)

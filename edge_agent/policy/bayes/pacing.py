@@ -1,0 +1,66 @@
+"""Spending a limited share of offloads on the samples that gain most from one."""
+
+import math
+from typing import Any
+
+from edge_agent.policy.bayes import saved
+
+RANKS = 128
+RANKS_PER_DOUBLING = 8
+MEMORY = 2000
+AUDIT_SHARE = 0.1
+
+
+def rank(worth: float) -> int:
+    """0 for an offload worth the largest error cost or more, rising as the worth falls."""
+    return max(0, min(int(-RANKS_PER_DOUBLING * math.log2(worth)), RANKS - 1))
+
+
+class Pacer:
+    """Finds the shadow price: the worth above which recent demand just fills the budget."""
+
+    def __init__(self) -> None:
+        self.share: float | None = None
+        self._demand = [0.0] * RANKS
+        self._rounds = 0.0
+        self._bar = float(RANKS)
+
+    def admit(self, worth: float) -> float:
+        """Note the wish for an offload, and return the chance that the budget grants it."""
+        self._demand[rank(worth)] += 1
+        return self.chance(worth)
+
+    def chance(self, worth: float) -> float:
+        return max(0.0, min(self._bar - rank(worth), 1.0))
+
+    def advance(self, rounds: int) -> None:
+        self._rounds += rounds
+        if self._rounds > MEMORY:
+            self._rounds /= 2
+            self._demand = [round(wishes / 2, 3) for wishes in self._demand]
+        self.limit(self.share)
+
+    def limit(self, share: float | None) -> None:
+        self.share, self._bar = share, float(RANKS)
+        if share is None:
+            return
+        left = share * self._rounds
+        for index, wishes in enumerate(self._demand):
+            if wishes > left or not share:
+                self._bar = index + (left / wishes if left else 0)
+                return
+            left -= wishes
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "share": self.share,
+            "demand": list(self._demand),
+            "rounds": self._rounds,
+            "bar": self._bar,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.share = None if state["share"] is None else saved.number(state["share"], 0, 1)
+        self._demand = saved.numbers(state["demand"], RANKS)
+        self._rounds = saved.number(state["rounds"])
+        self._bar = saved.number(state["bar"], 0, RANKS)

@@ -1,0 +1,60 @@
+"""The table that decisions are read from."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from edge_agent.policy.base import LEVELS, Costs
+from edge_agent.policy.bayes import saved
+from edge_agent.policy.bayes.curve import Posterior
+from edge_agent.policy.bayes.explore import audit_chances, label_value, local_cost
+from edge_agent.policy.bayes.scale import BAND, BANDS, Floats
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """All that a plan depends on besides the curve. Saving it lets the plan be rebuilt exactly."""
+
+    traffic: Floats
+    removable: Floats
+    price: float
+    horizon: float
+    watchfulness: float
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "traffic": self.traffic.tolist(),
+            "removable": self.removable.tolist(),
+        }
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> Self:
+        return cls(
+            saved.array(state["traffic"], LEVELS, 1e-12, 1),
+            saved.array(state["removable"], BANDS, 0, 1),
+            *(saved.number(state[key]) for key in ("price", "horizon", "watchfulness")),
+        )
+
+
+class Plan:
+    """Per level, in plain lists because they index several times faster than arrays."""
+
+    def __init__(self, posterior: Posterior, outlook: Outlook, costs: Costs) -> None:
+        self.outlook = outlook
+        chance, removable = posterior.chance, outlook.removable[BAND]
+        positive = chance >= costs.break_even
+        saving = removable * local_cost(chance, positive.astype(float), costs) - outlook.price
+        value = label_value(posterior, outlook.traffic, costs, outlook.price, removable)
+
+        self.log_odds: list[float] = posterior.log_odds.tolist()
+        self.variance: list[float] = posterior.variance.tolist()
+        self.positive: list[bool] = positive.tolist()
+        self.risk: list[float] = np.where(positive, 1 - chance, chance).tolist()
+        self.saving: list[float] = saving.tolist()
+        """What an offload saves on this sample, after its price."""
+        self.lesson: list[float] = (outlook.horizon * value).tolist()
+        """What its label saves on later samples."""
+        audit = audit_chances(saving, outlook.traffic, outlook.watchfulness)
+        self.audit: list[float] = audit.tolist()

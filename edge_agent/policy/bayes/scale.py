@@ -1,0 +1,18 @@
+"""Levels on the log-odds scale, where a classifier's errors vary smoothly."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.policy.base import LEVELS
+
+Floats = NDArray[np.float64]
+
+LOG_ODDS: Floats = np.log((np.arange(LEVELS) + 0.5) / (LEVELS - 0.5 - np.arange(LEVELS)))
+
+BANDS = 12
+BAND: NDArray[np.intp] = np.clip(np.floor(LOG_ODDS) + BANDS // 2, 0, BANDS - 1).astype(np.intp)
+"""Per level, its band: one unit of log-odds wide, for statistics too thin to keep per level."""
+
+
+def sigmoid(log_odds: Floats) -> Floats:
+    return 1 / (1 + np.exp(-log_odds))
