@@ -1,0 +1,154 @@
+"""A model with its labels and preprocessing: a sample in, one probability per class out."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.bundled import bundled_models
+from edge_agent.config import ModelSettings
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.model.fit import ImageFit
+from edge_agent.model.images import Region
+from edge_agent.model.inputs import ImageEncoder, RowEncoder, image_layout
+from edge_agent.model.labels import align_labels, parse_labels, parse_names
+from edge_agent.model.normalisation import as_flags, settle_normalisation
+from edge_agent.model.outputs import OutputReader, Probabilities, count_outputs
+from edge_agent.model.runtime import Model, Normalisation
+from edge_agent.model.tflite import load_tflite
+from edge_agent.records import Picture
+from edge_agent.text import read_bytes, read_text
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+__all__ = ["Classifier", "Region", "load_classifier", "naming_model", "read_model_file"]
+
+log = logging.getLogger(__name__)
+
+MAX_MODEL_BYTES = 2_000_000_000
+
+
+def load_classifier(
+    settings: ModelSettings, *, region: Region | None = None, threads: int = 1
+) -> Classifier:
+    """Load a TensorFlow Lite classifier, or raise ConfigError with the reason."""
+    path, content = read_model_file(settings.model)
+    name = str(settings.model)
+    with naming_model(name):
+        model = load_tflite(name, content, threads)
+        if (columns := path.with_suffix(".features.txt")).exists():
+            model = replace(model, features=read_text(columns, "list of columns"))
+        return Classifier(model, settings, region)
+
+
+def read_model_file(name: str | None) -> tuple[Path, bytes]:
+    """Find a model by its path or its bundled name."""
+    path = Path(name or "").expanduser()
+    if not path.is_file():
+        bundled = bundled_models()
+        if name is None or name.lower() not in bundled:
+            problem = f"there is no model file {name}" if name else "no model is given"
+            raise ConfigError(
+                f"{problem}: give --model a .tflite file, or one of {', '.join(bundled)}"
+            )
+        path = bundled[name.lower()]
+    # Reading reserves as much memory as the limit allows.
+    return path, read_bytes(path, "model", min(path.stat().st_size, MAX_MODEL_BYTES))
+
+
+@contextmanager
+def naming_model(name: str) -> Iterator[None]:
+    """Refusals speak of the model as "it". This says which."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"cannot use the model {name}: {error}") from error
+
+
+class Classifier:
+    """Safe to call from several threads at once. A bad sample raises SampleError."""
+
+    def __init__(self, model: Model, settings: ModelSettings, region: Region | None = None) -> None:
+        self._model, self._run = model, model.runtime.run
+        source, result = model.runtime.input, model.runtime.output
+        layout = image_layout(source.shape)
+        classes = max(2, count_outputs(result))
+        text = read_text(settings.labels, "label file") if settings.labels else model.labels
+        self._outputs = OutputReader(result, model.ending, text is not None, self._trial_outputs)
+        numbers = [str(index) for index in range(classes)]
+        self.labels = align_labels(numbers if text is None else parse_labels(text), classes)
+
+        self.fit: ImageFit | None = None
+        self.features: tuple[str, ...] | None = None
+        self._images: ImageEncoder | None = None
+        self._rows: RowEncoder | None = None
+        given = Normalisation(settings.mean, settings.std)
+        if layout:
+            normalisation = settle_normalisation(model, given, layout.channels)
+            size = layout.width, layout.height
+            self.fit = ImageFit(size, settings.resize, region, grey=layout.channels == 1)
+            self._images = ImageEncoder(source, layout, normalisation)
+            self._input_text = (
+                f"{layout.width} x {layout.height} {'grey' if self.fit.grey else 'RGB'} "
+                f"({settings.resize}, {as_flags(normalisation)})"
+            )
+        else:
+            self._rows = RowEncoder(source)
+            self.features = _column_names(model, self._rows.length)
+            if given.mean or given.std or region:
+                raise ConfigError("it takes rows, not images: remove --mean, --std and the region")
+            self._input_text = f"rows of {self._rows.length} numbers"
+        described = repr((model.digest, self.labels, self.features, self.fit, self._input_text))
+        self.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:16]
+        if text is None:
+            log.warning("%s has no labels, so its classes are numbered: see --labels", model.name)
+
+    def describe(self) -> str:
+        return (
+            f"{Path(self._model.name).name}: {self._model.runtime.input.dtype} {self._input_text} "
+            f"to {len(self.labels)} classes ({self._outputs.kind})"
+        )
+
+    def classify_picture(self, picture: Picture) -> Probabilities:
+        return self.classify_prepared(self.prepare(picture))
+
+    def prepare(self, picture: Picture) -> Image:
+        """What the model sees: upright, fitted, and in mode RGB or L."""
+        if self.fit is None:
+            raise SampleError("the model takes rows of numbers, not images")
+        return self.fit.apply(picture)
+
+    def classify_prepared(self, image: Image) -> Probabilities:
+        if self._images is None:
+            raise SampleError("the model takes rows of numbers, not images")
+        return self._outputs.read(self._run(self._images.encode(image)))
+
+    def classify_row(self, values: Sequence[float]) -> Probabilities:
+        if self._rows is None:
+            raise SampleError("the model takes images, not rows of numbers")
+        return self._outputs.read(self._run(self._rows.encode(values)))
+
+    def _trial_outputs(self) -> list[NDArray[Any]]:
+        spec = self._model.runtime.input
+        noise = np.random.default_rng(0).random((3, *spec.shape))
+        scale = 1 if spec.dtype.kind == "f" else np.iinfo(spec.dtype).max
+        return [self._run((scale * sample).astype(spec.dtype)) for sample in noise]
+
+
+def _column_names(model: Model, count: int) -> tuple[str, ...]:
+    names = parse_names(model.features or "")
+    if len(names) != count or len(set(names)) != count:
+        raise ConfigError(
+            f"it takes rows of {count} numbers, and has {len(set(names))} column names: list them "
+            f"in order, one a line, in {Path(model.name).with_suffix('.features.txt')}"
+        )
+    return tuple(names)

@@ -1,0 +1,178 @@
+"""The one image decoder: any picture becomes upright 8-bit RGB."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
+
+from edge_agent.errors import ConfigError, SampleError, import_extra
+from edge_agent.records import Picture
+
+Size: TypeAlias = tuple[int, int]
+Region: TypeAlias = tuple[float, float, float, float]
+"""Left, top, right and bottom, as fractions of the upright picture."""
+
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .mpo .png .bmp .gif .tif .tiff .webp .heic .heif .avif "
+    ".ppm .pgm .pbm .pnm".split()
+)
+MAX_JPEG_PIXELS = 210_000_000
+"""For baseline JPEG, which is decoded at a fraction of its size. Phones reach 200 megapixels."""
+MAX_PIXELS = 70_000_000
+"""For anything that is held in memory whole. Pi cameras reach 64 megapixels."""
+
+_FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_QUARTER_TURNS = {_TURNS[orientation] for orientation in (5, 6, 7, 8)}
+
+# Pillow warns of odd EXIF data and of sizes that are refused here. Neither needs the user.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def open_picture(
+    picture: Picture,
+    region: Region | None = None,
+    needed: Callable[[Size], Size] | None = None,
+) -> Image.Image:
+    """Decode a picture and cut out its region. Raises SampleError.
+
+    `needed` takes the region's full size to the least size that the caller has a use for. A JPEG
+    is then decoded at a half, a quarter or an eighth of its size, if that leaves enough.
+    """
+    with _as_sample_error():
+        if isinstance(picture, Image.Image):
+            image = picture
+        else:
+            image = read_header(picture)
+            if isinstance(image, JpegImageFile):
+                _reduce(image, region, needed)
+                # One call into the decoder, without the GIL, instead of one per 64 kB.
+                image.decodermaxblock = len(picture)
+        image.load()
+        turn = pending_turn(image)
+        image = _to_rgb(image)
+    if not image.width or not image.height:
+        raise SampleError("the image has no pixels")
+    if turn is not None:
+        image = image.transpose(turn)
+    return image.crop(region_box(region, image.size)) if region else image
+
+
+def read_header(content: bytes) -> Image.Image:
+    """An image whose format and size are known, and whose pixels are not yet decoded."""
+    if not content:
+        raise SampleError("the image is empty")
+    with _as_sample_error():
+        if content.startswith(b"\xff\xd8\xff"):
+            # Image.open would refuse the largest phones' photos, and look for further frames.
+            image: Image.Image = JpegImageFile(io.BytesIO(content))
+            limit = MAX_PIXELS if image.info.get("progressive") else MAX_JPEG_PIXELS
+        else:
+            is_heif = content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS
+            image = Image.open(io.BytesIO(content), formats=_formats(is_heif))
+            limit = MAX_PIXELS
+    _check_size(image, limit)
+    return image
+
+
+def pending_turn(image: Image.Image) -> Image.Transpose | None:
+    """What would make the image upright."""
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    except Exception:  # Damaged EXIF data fails in many ways, and viewers ignore it too.
+        return None
+
+
+def region_box(region: Region, size: Size) -> tuple[int, int, int, int]:
+    """The region in pixels: at least one."""
+    (left, top, right, bottom), (width, height) = region, size
+    x, y = min(round(left * width), width - 1), min(round(top * height), height - 1)
+    return x, y, max(round(right * width), x + 1), max(round(bottom * height), y + 1)
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether it has more than 8 bits a channel, which Pillow's `convert` would clip."""
+    return image.mode[0] in "IF"
+
+
+@contextmanager
+def _as_sample_error() -> Iterator[None]:
+    try:
+        yield
+    except SampleError:
+        raise
+    except ConfigError as error:
+        raise SampleError(str(error)) from error
+    except Image.DecompressionBombError as error:
+        raise SampleError(_over_limit(MAX_PIXELS)) from error
+    except Image.UnidentifiedImageError as error:
+        raise SampleError("not an image in a supported format, or damaged") from error
+    except Exception as error:  # Each decoder has its own ways to fail.
+        raise SampleError(f"the image is truncated or damaged: {error}") from error
+
+
+@cache
+def _formats(with_heif: bool) -> tuple[str, ...]:
+    if with_heif:
+        import_extra("pi_heif", "heic", "a HEIC image").register_heif_opener()
+        return ("HEIF", *_formats(False))
+    Image.init()
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _over_limit(limit: int) -> str:
+    return f"the image is over the limit of {limit // 1_000_000} megapixels"
+
+
+def _check_size(image: Image.Image, limit: int) -> None:
+    if image.width * image.height > limit:
+        raise SampleError(f"{_over_limit(limit)}: it is {image.width} x {image.height}")
+
+
+def _reduce(
+    image: JpegImageFile, region: Region | None, needed: Callable[[Size], Size] | None
+) -> None:
+    share = 1.0
+    if needed:
+        width, height = image.size
+        if pending_turn(image) in _QUARTER_TURNS:
+            width, height = height, width
+        if region:
+            left, top, right, bottom = region_box(region, (width, height))
+            width, height = right - left, bottom - top
+        least_width, least_height = needed((width, height))
+        share = max(least_width / width, least_height / height)
+    if image.width * image.height > MAX_PIXELS:
+        share = min(share, 0.5)
+    if share <= 0.5:
+        image.draft(
+            None,
+            (math.ceil(image.width * share - 0.5) or 1, math.ceil(image.height * share - 0.5) or 1),
+        )
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    """Transparency is dropped, as training pipelines drop it."""
+    if is_deep(image):
+        # Pillow widens 16-bit PGM to 32 bits.
+        if not (image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")):
+            raise SampleError("its 32-bit pixels have no known range: save it with 8 or 16 bits")
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image if image.mode == "RGB" else image.convert("RGB")

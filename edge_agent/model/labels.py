@@ -1,0 +1,51 @@
+"""Label files, and how their names line up with a model's outputs."""
+
+import re
+from collections.abc import Sequence
+
+from edge_agent.errors import ConfigError
+
+_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;=|]\s*|[.)]?\s+(?:-\s+)?)(\S.*)")
+_QUOTED = re.compile(r"""(["'])(.*)\1,?""")
+_BACKGROUND = ("background", "dummy")
+
+
+def parse_names(text: str) -> list[str]:
+    """One name a line. Blank lines, spaces and quotes around a name do not count."""
+    return [_unquoted(line) for line in map(str.strip, text.splitlines()) if line]
+
+
+def parse_labels(text: str) -> list[str]:
+    """Class names in the order of the outputs, from plain or numbered lines."""
+    lines = parse_names(text)
+    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    numbered = sorted((int(match[1]), _unquoted(match[2])) for match in matches)
+    numbers = [number for number, _ in numbered]
+    # `10 km/h` and `20 km/h` are names, not numbered lines.
+    if len(matches) < len(lines) or not numbers or numbers[0] > 1:
+        return lines
+    if numbers == list(range(numbers[0], numbers[0] + len(numbers))):
+        return [name for _, name in numbered]
+    if numbers[0] == 0 and 1 in numbers:
+        raise ConfigError("the labels' numbers skip or repeat: number them 0, 1, 2 and so on")
+    return lines
+
+
+def align_labels(labels: Sequence[str], classes: int) -> tuple[str, ...]:
+    """One label per class. Only a leading `background` may be surplus."""
+    if len(labels) == classes + 1 and labels[0].strip("_").lower() in _BACKGROUND:
+        labels = labels[1:]
+    if len(labels) == classes:
+        return tuple(labels)
+    remedy = "give --labels a file with one class name a line, in the model's order"
+    if len(labels) == classes - 1 and classes > 2:
+        remedy = "add the missing name; in ImageNet models it is `background`, on the first line"
+    elif len(labels) == classes + 1:
+        remedy = f"remove the surplus line, such as a heading (the first is {labels[0]!r:.40})"
+    count = "is 1 label" if len(labels) == 1 else f"are {len(labels)} labels"
+    raise ConfigError(f"it has {classes} classes but there {count}: {remedy}")
+
+
+def _unquoted(name: str) -> str:
+    match = _QUOTED.fullmatch(name)
+    return match[2] if match and match[2] else name

@@ -1,0 +1,82 @@
+"""Which of the model's classes another party means by a name."""
+
+import difflib
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from edge_agent.errors import ConfigError
+
+
+class Vocabulary:
+    """Names match exactly, or else by the text before the first comma, or else by `aliases`.
+
+    Letter case counts: ImageNet has both `Cardigan`, a dog, and `cardigan`. A name can mean several
+    classes, since ImageNet also repeats `crane` and `maillot`.
+    """
+
+    def __init__(self, labels: Sequence[str], aliases: Mapping[str, str]) -> None:
+        self.labels = tuple(labels)
+        self._exact: dict[str, list[int]] = {}
+        self._by_head: dict[str, list[int]] = {}
+        for index, label in enumerate(map(_canonical, labels)):
+            self._exact.setdefault(label, []).append(index)
+            self._by_head.setdefault(_head(label), []).append(index)
+        self._aliases: dict[str, Sequence[int]] = {}
+        self._aliases = {
+            _canonical(theirs): self.require(ours, "the label map's class")
+            for theirs, ours in aliases.items()
+        }
+
+    def find(self, name: str) -> Sequence[int]:
+        """The indices of the classes that `name` means, if any."""
+        name = _canonical(name)
+        if exact := self._exact.get(name):
+            return exact
+        head = _head(name)
+        similar = self._by_head.get(head, ())
+        # `tomato, mould` is neither `tomato, healthy` nor `tomato, blight`.
+        if similar and (name == head or self.spelling(similar)):
+            return similar
+        return self._aliases.get(name) or self._aliases.get(head, ())
+
+    def require(self, name: str, what: str) -> Sequence[int]:
+        """As `find`, for a name that the user typed. `what` introduces it in the refusal."""
+        if indices := self.find(name):
+            return indices
+        close = self.close_matches(name)
+        remedy = f"did you mean {_listed(close, ' or ')}?"
+        if not close:
+            more = ", ..." if len(self.labels) > 8 else ""
+            remedy = f"its classes are {_listed(self.labels[:8], ', ')}{more}"
+        raise ConfigError(f"{what} {name!r:.80} is not one of the model's: {remedy}")
+
+    def spelling(self, indices: Sequence[int]) -> str | None:
+        """The model's own name for these classes, if they have just one."""
+        names = {self.labels[index] for index in indices}
+        return names.pop() if len(names) == 1 else None
+
+    def close_matches(self, name: str) -> list[str]:
+        wanted = name.strip().casefold()
+        heads = {head.casefold(): head for head in self._by_head}
+        same = [head for head in self._by_head if head.casefold() == wanted]
+        containing = [
+            _head(label) for label in self._exact if f" {wanted} " in _spaced(label.casefold())
+        ]
+        similar = [heads[head] for head in difflib.get_close_matches(wanted, heads)]
+        return list(dict.fromkeys(same + containing + similar))[:5]
+
+
+def _canonical(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def _head(name: str) -> str:
+    return name.partition(",")[0].rstrip()
+
+
+def _spaced(label: str) -> str:
+    return f" {label.replace(',', ' ').replace('_', ' ')} "
+
+
+def _listed(names: Sequence[str], separator: str) -> str:
+    return separator.join(f"{name!r:.60}" for name in names)

@@ -1,0 +1,138 @@
+"""TensorFlow Lite models on LiteRT or, where that has no wheel, on tflite-runtime."""
+
+import hashlib
+import os
+import resource
+import signal
+import struct
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.model.flatbuffer import Table
+from edge_agent.model.runtime import Model
+from edge_agent.model.tflite_graph import Graph, read_graph
+from edge_agent.model.tflite_metadata import read_metadata
+
+TRIAL_TIMEOUT_S = 120
+
+
+def load_tflite(name: str, content: bytes, threads: int) -> Model:
+    if content[4:8] != b"TFL3":
+        raise ConfigError("it is not a TensorFlow Lite model: give a .tflite file")
+    try:
+        graph = read_graph(Table(content))
+        metadata = read_metadata(content)
+    except (struct.error, LookupError) as error:
+        raise ConfigError("the file is damaged or cut short: copy or download it again") from error
+    return Model(
+        name,
+        hashlib.sha256(content).hexdigest(),
+        TFLiteRuntime(content, graph, threads),
+        graph.ending,
+        metadata.labels,
+        metadata.features,
+        metadata.normalisation,
+        graph.inner_quantization,
+    )
+
+
+def interpreter_class() -> Any:
+    """The installed runtime's Interpreter."""
+    with suppress(ImportError):
+        return import_module("ai_edge_litert.interpreter").Interpreter
+    if int(np.__version__.split(".")[0]) < 2:
+        with suppress(ImportError):
+            return import_module("tflite_runtime.interpreter").Interpreter
+    raise ConfigError(
+        "no working TensorFlow Lite runtime is installed: run pip install ai-edge-litert or, "
+        'on 32-bit Arm, pip install tflite-runtime "numpy<2"'
+    )
+
+
+class TFLiteRuntime:
+    """An interpreter serves one thread at a time, so there is one for each concurrent caller."""
+
+    def __init__(self, content: bytes, graph: Graph, threads: int) -> None:
+        self.input, self.output = graph.input, graph.output
+        self._content, self._threads = content, threads
+        self._interpreter_class = interpreter_class()
+        self._idle: list[tuple[Any, int, int]] = []
+        with _silenced_stderr():
+            if _crashes(self._try_out):
+                raise ConfigError("it crashes the runtime: download or convert it again")
+            try:
+                self._try_out()
+            except (ValueError, RuntimeError, MemoryError) as error:
+                reason = str(error).strip().partition("\n")[0]
+                raise ConfigError(
+                    f"the runtime cannot load it ({reason:.160}): "
+                    "convert it again, with built-in operators only"
+                ) from error
+
+    def run(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        try:
+            slot = self._idle.pop()
+        except IndexError:
+            slot = self._new_interpreter()
+        interpreter, source, result = slot
+        try:
+            interpreter.set_tensor(source, tensor)
+            interpreter.invoke()
+            return interpreter.get_tensor(result)  # type: ignore[no-any-return]
+        except RuntimeError as error:
+            raise SampleError(f"the model failed on it: {error}") from error
+        finally:
+            self._idle.append(slot)
+
+    def _new_interpreter(self) -> tuple[Any, int, int]:
+        interpreter = self._interpreter_class(
+            model_content=self._content, num_threads=self._threads
+        )
+        interpreter.allocate_tensors()
+        (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+        return interpreter, source["index"], result["index"]
+
+    def _try_out(self) -> None:
+        # A model with an open size is refused later, for that reason.
+        if -1 not in self.input.shape:
+            self.run(np.zeros(self.input.shape, self.input.dtype))
+
+
+@contextmanager
+def _silenced_stderr() -> Iterator[None]:
+    """The runtime prints its notices from C++, and offers no switch for them."""
+    sys.stderr.flush()
+    saved, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(null, 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(null)
+
+
+def _crashes(trial: Callable[[], None]) -> bool:
+    """Run `trial` in a child process: the runtime trusts its file, and aborts on a bad one."""
+    with warnings.catch_warnings():
+        # Forking beside other threads is safe here: the child takes none of their locks.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        child = os.fork()
+    if not child:
+        try:
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGALRM):
+                signal.signal(number, signal.SIG_DFL)
+            signal.alarm(TRIAL_TIMEOUT_S)
+            trial()
+        finally:
+            os._exit(0)
+    return os.waitpid(child, 0)[1] != 0

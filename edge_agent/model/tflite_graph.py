@@ -1,0 +1,187 @@
+"""What the graph in a .tflite file says about its input and output."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_agent.errors import ConfigError
+from edge_agent.model.flatbuffer import Table
+from edge_agent.model.runtime import Ending, Quantization, TensorSpec
+
+# Field numbers and codes are those of TensorFlow Lite's schema.fbs.
+_MODEL_OPERATOR_CODES, _MODEL_SUBGRAPHS = 1, 2
+_CODE_LEGACY, _CODE_CUSTOM, _CODE_BUILTIN = 0, 1, 3
+_GRAPH_TENSORS, _GRAPH_INPUTS, _GRAPH_OUTPUTS, _GRAPH_OPERATORS = 0, 1, 2, 3
+_OPERATOR_CODE, _OPERATOR_INPUTS, _OPERATOR_OUTPUTS, _OPERATOR_OPTIONS = 0, 1, 2, 4
+_TENSOR_SHAPE, _TENSOR_TYPE, _TENSOR_QUANTIZATION, _TENSOR_SIGNATURE = 0, 1, 4, 7
+_QUANTIZATION_SCALE, _QUANTIZATION_ZERO_POINT = 2, 3
+_DTYPES = {0: "float32", 1: "float16", 3: "uint8", 7: "int16", 9: "int8"}
+
+
+class Op(IntEnum):
+    ADD = 0
+    AVERAGE_POOL_2D = 1
+    CONCATENATION = 2
+    CONV_2D = 3
+    DEPTHWISE_CONV_2D = 4
+    DEQUANTIZE = 6
+    FULLY_CONNECTED = 9
+    LOGISTIC = 14
+    MAX_POOL_2D = 17
+    MUL = 18
+    RELU = 19
+    RELU6 = 21
+    RESHAPE = 22
+    SOFTMAX = 25
+    TRANSPOSE = 39
+    MEAN = 40
+    SUB = 41
+    DIV = 42
+    SQUEEZE = 43
+    LOG_SOFTMAX = 50
+    CAST = 53
+    EXPAND_DIMS = 70
+    FAKE_QUANT = 80
+    QUANTIZE = 114
+    BATCH_MATMUL = 126
+
+
+_REARRANGING = {Op.RESHAPE, Op.SQUEEZE, Op.EXPAND_DIMS, Op.TRANSPOSE}
+_VALUE_KEEPING = _REARRANGING | {Op.QUANTIZE, Op.DEQUANTIZE, Op.FAKE_QUANT, Op.CAST}
+_ARITHMETIC = {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.CONCATENATION}
+_POOLING = {Op.AVERAGE_POOL_2D, Op.MAX_POOL_2D, Op.MEAN}
+_ENDINGS: dict[int, Ending] = {
+    Op.SOFTMAX: Ending.SOFTMAX,
+    Op.LOGISTIC: Ending.SIGMOID,
+    Op.LOG_SOFTMAX: Ending.LINEAR,
+    Op.FULLY_CONNECTED: Ending.LINEAR,
+    Op.CONV_2D: Ending.LINEAR,
+    Op.DEPTHWISE_CONV_2D: Ending.LINEAR,
+    Op.BATCH_MATMUL: Ending.LINEAR,
+    Op.RELU: Ending.FEATURES,
+    Op.RELU6: Ending.FEATURES,
+}
+# Where each of these operators' options hold the activation fused into it.
+_ACTIVATION_FIELDS: dict[int, int] = {
+    Op.FULLY_CONNECTED: 0,
+    Op.ADD: 0,
+    Op.CONV_2D: 3,
+    Op.DEPTHWISE_CONV_2D: 4,
+}
+
+
+class _Operator(NamedTuple):
+    code: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Table | None
+
+
+class Graph(NamedTuple):
+    input: TensorSpec
+    output: TensorSpec
+    ending: Ending
+    inner_quantization: Quantization | None
+
+
+def read_graph(model: Table) -> Graph:
+    """Raises ConfigError for a graph that cannot be a classifier."""
+    codes = model.tables(_MODEL_OPERATOR_CODES)
+    _refuse_custom_operators([code.text(_CODE_CUSTOM) for code in codes])
+    graph = model.tables(_MODEL_SUBGRAPHS)[0]
+    inputs, outputs = graph.numbers(_GRAPH_INPUTS, "i"), graph.numbers(_GRAPH_OUTPUTS, "i")
+    for count, noun in ((len(inputs), "input"), (len(outputs), "output")):
+        if count != 1:
+            raise ConfigError(f"it has {count} {noun}s: use a classifier, with one {noun}")
+
+    builtins = [
+        max(code.number(_CODE_LEGACY, "b"), code.number(_CODE_BUILTIN, "i")) for code in codes
+    ]
+    operators = [
+        _Operator(
+            builtins[operator.number(_OPERATOR_CODE, "I")],
+            operator.numbers(_OPERATOR_INPUTS, "i"),
+            operator.numbers(_OPERATOR_OUTPUTS, "i"),
+            operator.table(_OPERATOR_OPTIONS),
+        )
+        for operator in graph.tables(_GRAPH_OPERATORS)
+    ]
+    tensors = graph.tables(_GRAPH_TENSORS)
+    source, result = tensors[inputs[0]], tensors[outputs[0]]
+    if source.number(_TENSOR_TYPE, "b") not in _DTYPES:
+        raise ConfigError(
+            "it takes text or tokens, not pixels or measurements: use an image or row classifier"
+        )
+    if result.number(_TENSOR_TYPE, "b") not in _DTYPES:
+        raise ConfigError(
+            "its output is a class number or text, with no confidence: export it with its scores"
+        )
+    inner = _quantized_on_entry(operators, inputs[0])
+    return Graph(
+        _spec(source),
+        _spec(result),
+        _trace_endings(operators, inputs[0]).get(outputs[0], Ending.OTHER),
+        None if inner is None else _spec(tensors[inner]).quantization,
+    )
+
+
+def _refuse_custom_operators(names: list[str]) -> None:
+    for name in names:
+        if "edgetpu" in name:
+            raise ConfigError("it is compiled for a Coral Edge TPU: use the model's CPU build")
+        if "Detection" in name:
+            raise ConfigError("it is an object detector: use a classifier")
+        if name.startswith("Flex"):
+            raise ConfigError(
+                f"it needs full TensorFlow for {name!r}: convert it with built-in operators only"
+            )
+
+
+def _spec(tensor: Table) -> TensorSpec:
+    dtype = np.dtype(_DTYPES[tensor.number(_TENSOR_TYPE, "b")])
+    shape = list(tensor.numbers(_TENSOR_SHAPE, "i"))
+    # The converter writes 1 for an open dimension, which suits the batch alone.
+    for axis, size in enumerate(tensor.numbers(_TENSOR_SIGNATURE, "i")):
+        if axis and size < 0 and shape[axis] == 1:
+            shape[axis] = -1
+    quantization = None
+    if dtype.kind != "f" and (stated := tensor.table(_TENSOR_QUANTIZATION)):
+        scales = stated.numbers(_QUANTIZATION_SCALE, "f")
+        if len(scales) == 1 and 0 < scales[0] < np.inf:
+            zero_point = stated.numbers(_QUANTIZATION_ZERO_POINT, "q")[0]
+            quantization = Quantization(scales[0], zero_point, dtype)
+    return TensorSpec(tuple(shape), dtype, quantization)
+
+
+def _quantized_on_entry(operators: list[_Operator], tensor: int) -> int | None:
+    """The tensor that holds the input once quantized, if nothing has changed its values before."""
+    for operator in operators:
+        if tensor in operator.inputs:
+            if operator.code == Op.QUANTIZE:
+                return operator.outputs[0]
+            if operator.code not in _REARRANGING:
+                break
+            tensor = operator.outputs[0]
+    return None
+
+
+def _trace_endings(operators: list[_Operator], source: int) -> dict[int, Ending]:
+    """How each tensor that depends on the input came about. Operators are in running order."""
+    endings = {source: Ending.OTHER}
+    for operator in operators:
+        if before := [endings[tensor] for tensor in operator.inputs if tensor in endings]:
+            endings |= dict.fromkeys(operator.outputs, _ending_after(operator, before))
+    return endings
+
+
+def _ending_after(operator: _Operator, before: list[Ending]) -> Ending:
+    code, options = operator.code, operator.options
+    if code in _VALUE_KEEPING:
+        return before[0]
+    if options and code in _ACTIVATION_FIELDS and options.number(_ACTIVATION_FIELDS[code], "b"):
+        return Ending.FEATURES
+    if code in _ARITHMETIC | _POOLING and set(before) <= {Ending.LINEAR, Ending.FEATURES}:
+        pooled = code in _POOLING or Ending.FEATURES in before
+        return Ending.FEATURES if pooled else Ending.LINEAR
+    return _ENDINGS.get(code, Ending.OTHER)
