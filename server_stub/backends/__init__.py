@@ -1,0 +1,49 @@
+"""What answers the requests. Each back end is imported only when it is chosen."""
+
+from edge_agent.errors import ConfigError
+from server_stub.backends.base import Backend
+from server_stub.config import ServerSettings
+
+# Each back end, with the settings that only some of them take.
+_TAKES = {
+    "model": {"labels", "mean", "std", "resize"},
+    "huggingface": {"batch"},
+    "function": {"labels"},
+    "answers": {"labels", "label_column"},
+}
+
+
+def load_backend(settings: ServerSettings) -> Backend:
+    _require_one_backend(settings)
+    if settings.answers:
+        from server_stub.backends.answers import AnswersBackend
+
+        return AnswersBackend(settings.answers, settings)
+    if settings.function:
+        from server_stub.backends.function import FunctionBackend
+
+        return FunctionBackend(settings.function, settings)
+    if settings.huggingface:
+        from server_stub.backends.huggingface import HuggingFaceBackend
+
+        return HuggingFaceBackend(settings.huggingface, settings)
+    if str(settings.model).lower().endswith(".onnx"):
+        from server_stub.backends.onnx import load_onnx
+
+        return load_onnx(settings)
+    from server_stub.backends.tflite import load_tflite
+
+    return load_tflite(settings)
+
+
+def _require_one_backend(settings: ServerSettings) -> None:
+    chosen = [name for name in _TAKES if getattr(settings, name)]
+    if len(chosen) != 1:
+        problem = f"--{' and --'.join(chosen)} exclude each other" if chosen else "nothing to serve"
+        raise ConfigError(f"{problem}: give one of --{', --'.join(_TAKES)}")
+    defaults = ServerSettings()
+    for name in sorted(set().union(*_TAKES.values()) - _TAKES[chosen[0]]):
+        if getattr(settings, name) != getattr(defaults, name):
+            raise ConfigError(
+                f"--{name.replace('_', '-')} has no effect with --{chosen[0]}: remove it"
+            )

@@ -1,0 +1,154 @@
+"""True labels by sample id: the papers' perfect server."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.link.wire import MAX_LABEL_CHARACTERS, Info, Reply
+from edge_agent.tables import Table, open_table
+from server_stub.backends.base import Backend, Query, each, listed_labels
+from server_stub.config import ServerSettings
+
+LABEL_COLUMNS = ("label", "class", "category")
+CLASS_NAME_COLUMNS = ("name", "class name", "label name", "class", "category")
+FILE_COLUMNS = (
+    *("sample id", "file", "filename", "file name", "path", "filepath", "file path"),
+    *("image", "image id", "image name", "image path", "name"),
+)
+
+Rows = list[tuple[int, list[str]]]
+PathParts = tuple[str, ...]
+
+
+class AnswersBackend(Backend):
+    """A row's id is in its `id` column, or is its number from 1. An image's id is its path."""
+
+    workers = 1
+    # A look-up takes less time than handing it to a thread.
+    max_batch = 64
+
+    def __init__(self, path: Path, settings: ServerSettings) -> None:
+        table, rows = _read_table(path, settings.label_column)
+        listed = listed_labels(settings)
+        label_place = table.places[0]
+        if not (settings.label_column or listed):
+            label_place = _prefer_names(table, rows)
+        labels = [_label(cells[label_place], listed, f"{path}, line {n}") for n, cells in rows]
+        if not any(labels):
+            raise ConfigError(f"{path} has no labels in its column {table.columns[label_place]}")
+
+        id_place = table.find("id")
+        ids = (str(n) if id_place is None else row[id_place] for n, (_, row) in enumerate(rows, 1))
+        self._of_row = _by_id(path, rows, list(ids), labels)
+        file_place = _file_column(table, label_place)
+        self._of_file = self._of_row
+        if file_place is not None:
+            self._of_file = _by_id(path, rows, [cells[file_place] for _, cells in rows], labels)
+        elif id_place is None:
+            self._of_file = {}
+        self._paths_by_name: dict[str, list[PathParts]] = defaultdict(list)
+        for parts in self._of_file:
+            self._paths_by_name[parts[-1]].append(parts)
+
+        self.info = Info(labels=list(dict.fromkeys(filter(None, [*listed, *labels]))))
+        self.description = (
+            f"answering from {path}: {sum(map(bool, labels)):,} labels "
+            f"in its column {table.columns[label_place]}"
+        )
+
+    def answer(self, queries: Sequence[Query]) -> Sequence[Reply | SampleError]:
+        return each(self._look_up, queries)
+
+    def _look_up(self, query: Query) -> Reply:
+        if not query.sample_id:
+            raise SampleError("this server answers by sample id: send the X-Sample-Id header")
+        parts = _parts(query.sample_id)
+        label = self._of_file.get(parts)
+        if label is None or isinstance(query.payload, dict):
+            label = self._of_row.get(parts) or label or self._of_similar_path(parts)
+        if label is None:
+            raise SampleError(f"the table has no single answer for {query.sample_id:.200}")
+        return Reply(label, confidence=1.0)
+
+    def _of_similar_path(self, parts: PathParts) -> str | None:
+        """The table's paths may start from another folder, or leave out the suffix."""
+        for name in (parts[-1], parts[-1].rpartition(".")[0]):
+            labels = {
+                self._of_file[path]
+                for path in self._paths_by_name.get(name, ())
+                if all(a == b for a, b in zip(path[-2::-1], parts[-2::-1], strict=False))
+            }
+            if labels:
+                return labels.pop() if len(labels) == 1 else None
+        return None
+
+
+def _read_table(path: Path, label_column: str | None) -> tuple[Table, Rows]:
+    refusals = []
+    for name in [label_column] if label_column else LABEL_COLUMNS:
+        try:
+            with open_table(path, [name], "answer table") as table:
+                return table, list(table)
+        except ConfigError as error:
+            if "no column called" not in str(error):
+                raise
+            refusals.append(error)
+    raise ConfigError(f"{refusals[0]}, and give the labels' column with --label-column")
+
+
+def _prefer_names(table: Table, rows: Rows) -> int:
+    """Where the labels are class numbers and another column spells each one out, use that."""
+    numbers = table.places[0]
+    labelled = [cells for _, cells in rows if cells[numbers]]
+    if all(_whole(cells[numbers]).isdecimal() for cells in labelled):
+        for names in map(table.find, CLASS_NAME_COLUMNS):
+            # In a table of just names and labels, the names are the files'.
+            if names is not None and len(table.columns) > 2:
+                pairs = {(_whole(cells[numbers]), cells[names]) for cells in labelled}
+                if len(pairs) == len(dict(pairs)):
+                    return names
+    return numbers
+
+
+def _file_column(table: Table, label_place: int) -> int | None:
+    places = (table.find(name) for name in FILE_COLUMNS)
+    return next((place for place in places if place not in (None, label_place)), None)
+
+
+def _label(cell: str, listed: Sequence[str], where: str) -> str:
+    label = _whole(cell)
+    if len(label) > MAX_LABEL_CHARACTERS:
+        raise ConfigError(f"{where}: the label is over {MAX_LABEL_CHARACTERS} characters long")
+    if listed and label.isdecimal() and label not in listed:
+        if int(label) >= len(listed):
+            raise ConfigError(f"{where}: no class {label}: --labels has 0 to {len(listed) - 1}")
+        return listed[int(label)]
+    return label
+
+
+def _by_id(
+    path: Path, rows: Rows, ids: Sequence[str], labels: Sequence[str]
+) -> dict[PathParts, str]:
+    answers: dict[PathParts, str] = {}
+    for (line_number, _), sample_id, label in zip(rows, ids, labels, strict=True):
+        if sample_id and label and answers.setdefault(_parts(sample_id), label) != label:
+            raise ConfigError(
+                f"{path}, line {line_number}: {sample_id:.200} already has another label: "
+                "remove one of the two rows"
+            )
+    return answers
+
+
+def _whole(cell: str) -> str:
+    """Spreadsheets and pandas write the class 3 as 3.0."""
+    number = re.fullmatch(r"(-?\d+)[.,]0+", cell)
+    return number[1] if number else cell
+
+
+def _parts(sample_id: str) -> PathParts:
+    # A table made on Windows has backslashes, and macOS decomposes the accents in file names.
+    path = unicodedata.normalize("NFC", sample_id.strip()).replace("\\", "/")
+    return tuple(part for part in path.split("/") if part not in ("", ".")) or (path,)

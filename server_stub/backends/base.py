@@ -1,0 +1,71 @@
+"""What a back end is given and what it gives back."""
+
+import os
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from edge_agent.access import mask_secrets
+from edge_agent.errors import SampleError
+from edge_agent.link.wire import Info, Reply
+from edge_agent.model.labels import parse_labels
+from edge_agent.text import read_text
+from server_stub.config import ServerSettings
+
+Value = TypeVar("Value")
+
+
+class Query(Struct, frozen=True):
+    sample_id: str | None
+    payload: bytes | dict[str, float]
+    """An encoded image, or a row's features by name."""
+
+
+class Backend(ABC):
+    """Called from `workers` threads at once. A sample that it cannot read is a SampleError."""
+
+    description: str
+    info: Info
+    workers: int
+    max_batch = 1
+
+    @abstractmethod
+    def answer(self, queries: Sequence[Query]) -> Sequence[Reply | SampleError]:
+        """One outcome for each of up to `max_batch` queries."""
+
+
+def each(step: Callable[[Query], Value], queries: Sequence[Query]) -> list[Value | SampleError]:
+    """Take a step for every query, so that a bad sample spoils only its own answer."""
+    outcomes: list[Value | SampleError] = []
+    for query in queries:
+        try:
+            outcomes.append(step(query))
+        except SampleError as error:
+            # A fresh error has no traceback, which would keep the decoded image alive.
+            outcomes.append(SampleError(str(error)))
+    return outcomes
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def threads_per_worker(settings: ServerSettings) -> int:
+    """Fewer workers than cores share the spare ones, which shortens each answer."""
+    return max(1, usable_cores() // settings.workers) if settings.workers else 1
+
+
+def listed_labels(settings: ServerSettings) -> list[str]:
+    return parse_labels(read_text(settings.labels, "label file")) if settings.labels else []
+
+
+def describe_failure(error: BaseException) -> str:
+    """One line, with the place but not the source code, which may hold an API key."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    message = mask_secrets(" ".join(str(error)[:1000].split()))
+    return f"{type(error).__name__}: {message} ({frame.filename}, line {frame.lineno})"

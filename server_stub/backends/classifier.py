@@ -1,0 +1,49 @@
+"""A model under the agent's own preprocessing and label code. TFLite and ONNX both end here."""
+
+from collections.abc import Mapping, Sequence
+
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.link.wire import Info, Reply
+from edge_agent.model.classifier import Classifier
+from edge_agent.tables import find_columns
+from server_stub.backends.base import Backend, Query, each, usable_cores
+from server_stub.backends.scores import Scorer
+from server_stub.config import ServerSettings
+
+
+class ClassifierBackend(Backend):
+    def __init__(self, classifier: Classifier, settings: ServerSettings) -> None:
+        self.classifier = classifier
+        self._scorer = Scorer(classifier.labels, settings.score_tail)
+        self.workers = settings.workers or usable_cores()
+        self.description = f"answering with {classifier.describe()}"
+        fit, features = classifier.fit, classifier.features
+        self.info = Info(
+            labels=list(classifier.labels),
+            input_size=fit.size if fit else None,
+            squash=bool(fit and fit.mode == "squash"),
+            features=list(features) if features else None,
+        )
+
+    def answer(self, queries: Sequence[Query]) -> Sequence[Reply | SampleError]:
+        return each(self._classify, queries)
+
+    def _classify(self, query: Query) -> Reply:
+        if isinstance(query.payload, bytes):
+            return self._scorer.reply(self.classifier.classify_picture(query.payload))
+        values = _in_order(query.payload, self.classifier.features or ())
+        return self._scorer.reply(self.classifier.classify_row(values))
+
+
+def _in_order(features: Mapping[str, float], names: Sequence[str]) -> list[float]:
+    try:
+        return [features[name] for name in names]
+    except KeyError:
+        pass
+    # The agent sends the names as its table spells them.
+    try:
+        places = find_columns(list(features), names)
+    except ConfigError as error:
+        raise SampleError(str(error)) from None
+    values = list(features.values())
+    return [values[place] for place in places]

@@ -1,0 +1,54 @@
+"""The server's settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from edge_agent.config import ModelSettings, Price
+from edge_agent.options import option
+
+Seconds = Annotated[float, Meta(ge=0, le=3600)]
+Timeout = Annotated[float, Meta(gt=0, le=3600)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings(ModelSettings):
+    huggingface: str | None = option(
+        None, "NAME", "an image classifier on Hugging Face, or its folder", maybe_path=True
+    )
+    function: str | None = option(None, "FILE.py:NAME", "a Python function; also MODULE:NAME")
+    answers: Path | None = option(None, "FILE", "a table of true labels by sample id")
+    label_column: str | None = option(None, "NAME", "the column of --answers that holds the class")
+
+    host: str = option("127.0.0.1", "ADDRESS", "where to listen; off loopback it needs a token")
+    port: Annotated[int, Meta(ge=0, le=65_535)] = option(8000, "N", "0 picks a free one")
+    token_file: Path | None = option(None, "FILE", "holds the shared secret, unless in EDGE_TOKEN")
+    tls_cert: Path | None = option(None, "FILE", "serve HTTPS with this PEM certificate chain")
+    tls_key: Path | None = option(None, "FILE", "its private key, unless in the same file")
+
+    cost_per_request: Price = option(0.3, "PRICE", "tariff: for each answer")
+    cost_per_mb: Price = option(0.1, "PRICE", "tariff: for each megabyte uploaded")
+    cost_per_second: Price = option(0.25, "PRICE", "tariff: for upload, queueing and inference")
+    score_tail: Share = option(0.01, "P", "the most probability that `scores` may leave out")
+
+    workers: Annotated[int, Meta(ge=1, le=1024)] | None = option(
+        None, "N", "inferences at once (default: one a core; 1 for --function)"
+    )
+    batch: Annotated[int, Meta(ge=1, le=1024)] | None = option(
+        None, "N", "for --huggingface: the most images a pass (default: 16 on a GPU, else 1)"
+    )
+    max_wait: Timeout = option(2.0, "SECONDS", "refuse requests that would queue for longer")
+    max_connections: Annotated[int, Meta(ge=1, le=1_000_000)] = option(2048, "N", "open at once")
+    client_timeout: Timeout = option(15.0, "SECONDS", "drop a client that stalls for this long")
+    inference_timeout: Timeout = option(60.0, "SECONDS", "a longer inference counts as a hang")
+
+    link_delay: Seconds = option(0, "SECONDS", "emulate a link with this round trip")
+    link_jitter: Seconds = option(0, "SECONDS", "and this standard deviation")
+    link_bandwidth: Annotated[float, Meta(ge=0.001)] | None = option(
+        None, "MBIT/S", "and this upload speed"
+    )
+    link_loss: Share = option(0, "P", "and this chance of losing each packet")
+    seed: Annotated[int, Meta(ge=0)] | None = option(None, "N", "makes the emulation repeatable")
