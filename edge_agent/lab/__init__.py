@@ -1,0 +1,1 @@
+"""Replay of recorded traces: what each policy and price would have cost. No model is loaded."""

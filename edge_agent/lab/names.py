@@ -1,0 +1,125 @@
+"""The columns of a trace that hold class names, and what they say about the truth."""
+
+import logging
+from array import array
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.lab.writer import unescape
+from edge_agent.tables import Table
+
+log = logging.getLogger(__name__)
+
+_NO_VALUE = frozenset({"", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null"})
+_YES_OR_NO = {"yes": 1.0, "no": 0.0}
+
+
+class Names:
+    """A column of text, with each distinct cell kept once and numbered as it first appears."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._codes = array("i")
+
+    def add(self, cell: str) -> None:
+        self._codes.append(self._numbers.setdefault(cell, len(self._numbers)))
+
+    def codes(self) -> NDArray[np.int32]:
+        return np.asarray(self._codes)
+
+    def names(self) -> list[str]:
+        return [unescape(cell) for cell in self._numbers]
+
+    def given(self) -> NDArray[np.bool_]:
+        """Per row, whether it has a value."""
+        return np.array([cell not in _NO_VALUE for cell in self._numbers], bool)[self.codes()]
+
+
+def binary_truth(table: Table, labels: Names, positive: Sequence[str]) -> NDArray[np.float64]:
+    """Labels are 0, 1 or a probability, or else class names of which some are `positive`."""
+    names = labels.names()
+    values = [0.0 if name in _NO_VALUE else _probability(table, name) for name in names]
+    if None not in values and not (positive and set(_YES_OR_NO) & set(map(str.lower, names))):
+        if positive:
+            log.info("the labels are numbers already, with 1 positive, so --positive is not used")
+    elif positive:
+        chosen = _chosen(table, [name for name in names if name not in _NO_VALUE], positive)
+        values = [float(name in chosen) for name in names]
+    else:
+        others = (name for name, value in zip(names, values, strict=True) if value is None)
+        raise ConfigError(
+            f"{table.name} has labels that are not from 0 to 1 ({_some(others)}): name the "
+            "positive class with --positive, or add a prediction column for many classes"
+        )
+    return np.array(values, np.float64)[labels.codes()]
+
+
+def _probability(table: Table, name: str) -> float | None:
+    value = _YES_OR_NO.get(name.lower(), _number(table, name))
+    return value if value is not None and 0 <= value <= 1 else None
+
+
+def _chosen(table: Table, names: Sequence[str], positive: Sequence[str]) -> set[str]:
+    """Between just two classes, letter case cannot be what tells them apart."""
+    folded = {name.casefold() for name in names}
+    any_case = len(folded) == 2
+    chosen = set()
+    for wanted in positive:
+        matches = {
+            name
+            for name in names
+            if _matches(table, name, wanted) or (any_case and name.casefold() == wanted.casefold())
+        }
+        if not matches:
+            raise ConfigError(
+                f"--positive {wanted:.40} is not among the labels of {table.name}: {_some(names)}"
+            )
+        chosen |= matches
+    return chosen
+
+
+def same_class(table: Table, predictions: Names, labels: Names) -> NDArray[np.bool_]:
+    """Per row, whether the prediction names the label's class."""
+    local, true = predictions.names(), labels.names()
+    kinds = [
+        {_number(table, name) is None for name in names if name not in _NO_VALUE}
+        for names in (local, true)
+    ]
+    if kinds[0].isdisjoint(kinds[1]):
+        raise ConfigError(
+            f"{table.name} has predictions such as {_some(local)} and labels such as "
+            f"{_some(true)}: use names in both columns, or numbers in both"
+        )
+    keys = predictions.codes().astype(np.int64) * len(true) + labels.codes()
+    distinct, rows = np.unique(keys, return_inverse=True)
+    pairs = [(local[key // len(true)], true[key % len(true)]) for key in distinct.tolist()]
+    right = [_matches(table, *pair) for pair in pairs]
+    if near := [f"{a} and {b}" for a, b in pairs if a != b and a.casefold() == b.casefold()]:
+        log.warning("names that differ in letter case count as different classes: %s", _some(near))
+    elif not any(right):
+        log.warning("no prediction matches its label: do both columns use the same names?")
+    return np.array(right)[rows]
+
+
+def _matches(table: Table, name: str, other: str) -> bool:
+    """The same text, the same number, or the same up to the first comma."""
+    if name == other:
+        return True
+    if (number := _number(table, name)) is not None:
+        return number == _number(table, other)
+    return name.partition(",")[0] == other or other.partition(",")[0] == name
+
+
+def _number(table: Table, name: str) -> float | None:
+    try:
+        return table.number(name)
+    except SampleError:
+        return None
+
+
+def _some(names: Iterable[str]) -> str:
+    shown = [f"{name:.40}" for name, _ in zip(names, range(6), strict=False)]
+    return ", ".join(shown[:5]) + ", ..." * (len(shown) > 5)

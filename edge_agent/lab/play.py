@@ -1,0 +1,135 @@
+"""Plays a policy over a trace, and adds up what its answers cost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.lab.trace import Trace
+from edge_agent.policy import LEVELS, Action, Costs, Decision, Policy
+from edge_agent.policy.fixed import TablePolicy, local_answers
+
+_CHUNK_ROWS = 4096
+
+Observer: TypeAlias = Callable[[Trace, Sequence[Decision]], None]
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a policy did. Against a label that is a probability, errors are expected counts."""
+
+    policy: Policy
+    actions: NDArray[np.int8]
+    """Per row, an `Action`."""
+    paid: NDArray[np.float64]
+    """Per row, the channel cost plus the cost of an error."""
+    misses: float
+    false_alarms: float
+    """With many classes, all errors."""
+
+    @property
+    def offloads(self) -> int:
+        return int(np.count_nonzero(self.actions == Action.OFFLOAD))
+
+    @property
+    def offload_share(self) -> float:
+        return self.offloads / len(self.actions)
+
+    @property
+    def total_cost(self) -> float:
+        return float(self.paid.sum())
+
+    @property
+    def cost_per_sample(self) -> float:
+        return self.total_cost / len(self.actions)
+
+
+def play(policy: Policy, trace: Trace, observer: Observer | None = None) -> Run:
+    """Take the rows in order. The policy sees a row's label and cost only if it offloads.
+
+    `observer` gets each stretch of rows with its decisions, which are not kept.
+    """
+    actions = np.empty(len(trace), np.int8)
+    decide, learn, offload = policy.decide, policy.learn, int(Action.OFFLOAD)
+    for start in range(0, len(trace), _CHUNK_ROWS):
+        rows = slice(start, start + _CHUNK_ROWS)
+        chunk, decisions = trace.take(rows), []
+        for level, predicted, truth, cost in zip(
+            chunk.level.tolist(),
+            [0] * len(chunk) if chunk.predicted is None else chunk.predicted.tolist(),
+            chunk.truth.tolist(),
+            channel_costs(chunk, policy.costs).tolist(),
+            strict=True,
+        ):
+            decision = decide(level, predicted)
+            if decision.offload:
+                learn(decision, truth, cost)
+            decisions.append(decision)
+        actions[rows] = [offload if each.offload else each.positive for each in decisions]
+        if observer:
+            observer(chunk, decisions)
+    misses, false_alarms = _errors(trace, policy.costs, actions)
+    paid = _paid(trace, policy.costs, actions)
+    return Run(policy, actions, paid, float(misses.sum()), float(false_alarms.sum()))
+
+
+def channel_costs(trace: Trace, costs: Costs) -> NDArray[np.floating]:
+    """Per row, what an offload would cost. A known price wins over the trace's own."""
+    if costs.offload is not None:
+        return np.full(len(trace), float(costs.offload))
+    if trace.cost is None:
+        raise ValueError("a trace without costs needs a price for an offload")
+    return trace.cost
+
+
+def server_says_positive(trace: Trace, costs: Costs) -> NDArray[np.bool_]:
+    return (trace.truth > 0) & (trace.truth >= costs.break_even)
+
+
+def _errors(
+    trace: Trace, costs: Costs, actions: NDArray[np.int8]
+) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
+    """Per row, the chance that the final answer is a miss, and that it is a false alarm."""
+    offloaded = actions == Action.OFFLOAD
+    if not costs.binary:
+        return np.zeros(len(trace)), np.where(offloaded, 0.0, 1.0 - trace.truth)
+    positive = np.where(offloaded, server_says_positive(trace, costs), actions == Action.POSITIVE)
+    return np.where(positive, 0.0, trace.truth), np.where(positive, 1.0 - trace.truth, 0.0)
+
+
+def _paid(trace: Trace, costs: Costs, actions: NDArray[np.int8]) -> NDArray[np.float64]:
+    misses, false_alarms = _errors(trace, costs, actions)
+    channel = np.where(actions == Action.OFFLOAD, channel_costs(trace, costs), 0.0)
+    paid = channel + costs.false_negative * misses + costs.false_positive * false_alarms
+    return paid.astype(np.float64, copy=False)
+
+
+class OfflineOptimal(TablePolicy):
+    """The best fixed thresholds in hindsight. It has seen every label, so no device can run it."""
+
+    name = "offline-optimal"
+
+    def __init__(self, costs: Costs, trace: Trace) -> None:
+        def paid_below(action: Action) -> NDArray[np.float64]:
+            paid = _paid(trace, costs, np.full(len(trace), action, np.int8))
+            return np.append(0.0, np.bincount(trace.level, paid, LEVELS).cumsum())
+
+        negative, positive, offload = map(paid_below, Action)
+        # totals[lower, upper]: negative below `lower`, positive from `upper`, offload in between.
+        totals = (negative - offload)[:, None] + (offload + positive[-1] - positive)[None, :]
+        lower, upper = np.triu_indices(LEVELS + 1)
+        if not costs.binary:
+            lower, upper = lower[lower == 0], upper[lower == 0]
+        # Among equals, the narrowest band, nearest to where the model's own word would put it.
+        totals = totals[lower, upper]
+        tied = np.flatnonzero(totals <= totals.min() + 1e-12 * (positive[-1] + negative[-1]))
+        distance = abs(lower[tied] - local_answers(costs).count(Action.NEGATIVE))
+        best = tied[np.lexsort((distance, upper[tied] - lower[tied]))[0]]
+        band = range(lower[best], upper[best])
+        actions = [
+            Action.OFFLOAD if level in band else Action(level >= band.stop)
+            for level in range(LEVELS)
+        ]
+        super().__init__(costs, actions)

@@ -1,0 +1,115 @@
+"""The options of `edge-agent replay`, and the prices and policies that follow from them."""
+
+import argparse
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from edge_agent.config import PolicySettings, Settings
+from edge_agent.errors import ConfigError
+from edge_agent.lab.play import OfflineOptimal
+from edge_agent.lab.trace import ScoreScale, Trace
+from edge_agent.options import option, settings_from
+from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy
+
+MAX_SAMPLES = 10_000_000
+DEFAULT_OFFLOAD_COST = 0.3
+"""What the server's default tariff comes to on a fast link."""
+REPLAY_POLICIES = (*POLICY_NAMES, OfflineOptimal.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplaySettings(PolicySettings):
+    policy: tuple[str, ...] = option(
+        (),
+        "NAME",
+        f"{', '.join(REPLAY_POLICIES)} or all; repeat it or use commas to compare several "
+        f"(default: {DEFAULT_POLICY})",
+    )
+    positive: tuple[str, ...] = option(
+        (), "NAME", "the positive class, where a binary trace has names for labels (repeatable)"
+    )
+    scores: ScoreScale | None = option(
+        None, "KIND", "levels, probabilities or percent (default: told from their values)"
+    )
+    skip_unlabelled: bool = option(False, "", "leave out rows whose offload failed")
+    samples: Annotated[int, Meta(ge=1, le=MAX_SAMPLES)] | None = option(
+        None, "N", "draw this many rows at random, in place of the file's order"
+    )
+    limit: Annotated[int, Meta(ge=0)] | None = option(None, "N", "stop after this many samples")
+    output: Path | None = option(None, "FILE", "append one policy's results here, as JSON Lines")
+    report: Path | None = option(None, "FILE", "write an HTML page with plots")
+
+    def policy_names(self, binary: bool) -> list[str]:
+        typed = [name.lower() for given in self.policy for name in given.replace(",", " ").split()]
+        unfit = {"h2t2": not binary, "fixed": not self.thresholds}
+        names: list[str] = []
+        for name in typed or [DEFAULT_POLICY]:
+            if name == "all":
+                names += (name for name in REPLAY_POLICIES if not unfit.get(name))
+            elif name in REPLAY_POLICIES:
+                names.append(name)
+            else:
+                raise ConfigError(
+                    f"there is no policy {name:.40}: give {', '.join(REPLAY_POLICIES)} or all"
+                )
+        return list(dict.fromkeys(names))
+
+    def policy_for(self, name: str, costs: Costs, trace: Trace) -> Policy:
+        if name == OfflineOptimal.name:
+            return OfflineOptimal(costs, trace)
+        return self.build_policy(name, costs, len(trace))
+
+    def prices(self, trace: Trace) -> tuple[Costs, str]:
+        """The costs, and words for that of an offload and where it comes from."""
+        costs = self.costs(trace.binary)
+        if costs.offload is not None:
+            return costs, f"{costs.offload:g} (your price)"
+        if trace.cost is None:
+            if self.cost_offload == "server" or costs.largest_error > 1:
+                raise ConfigError(
+                    "the trace has no costs: give --cost-offload a price, in the errors' unit"
+                )
+            costs = replace(costs, offload=DEFAULT_OFFLOAD_COST)
+            return costs, f"{costs.offload:g} (the default tariff; set --cost-offload)"
+        if missing := np.isnan(trace.cost).sum():
+            raise ConfigError(
+                f"the trace has no cost in {missing:,} of {len(trace):,} rows: fill them in, or "
+                "give --cost-offload a price"
+            )
+        mean = trace.cost.mean()
+        if costs.largest_error > 1 >= mean and self.cost_offload != "server":
+            raise ConfigError(
+                f"an error costs {costs.largest_error:g}, but the trace's costs (about {mean:.2g}) "
+                "may be on the default tariff's scale, where it costs at most 1: give "
+                "--cost-offload a price in your unit, or `server` to use the trace's as they are"
+            )
+        return costs, f"{mean:.4g} on average (the trace's cost column)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithAgentKeys(ReplaySettings, Settings):  # type: ignore[misc]
+    pass
+
+
+def replay_settings(arguments: argparse.Namespace) -> ReplaySettings:
+    """`--config` may be the live agent's own file, which then lends its prices and policy."""
+    settings = settings_from(arguments, _WithAgentKeys)
+    own = {field.name for field in fields(ReplaySettings)}
+    if all(
+        getattr(settings, field.name) == field.metadata["default"]
+        for field in fields(settings)
+        if field.name not in own
+    ):
+        return settings
+    # Replayed results must never land in the live agent's output.
+    for name in {"output", "limit"} - set(vars(arguments)):
+        settings = replace(settings, **{name: None})  # type: ignore[arg-type]
+    measured = settings.cost_per_mb is not None or settings.cost_per_second is not None
+    if measured and "cost_offload" not in arguments:
+        # The recorded costs hold these prices already.
+        settings = replace(settings, cost_offload="server")
+    return settings

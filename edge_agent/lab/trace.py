@@ -1,0 +1,175 @@
+"""A trace: per sample, the local model's level, the true answer and the channel cost."""
+
+import logging
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from math import nan
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.lab.names import Names, binary_truth, same_class
+from edge_agent.lab.writer import TraceWriter
+from edge_agent.policy import LEVELS
+from edge_agent.tables import Table, open_table
+
+__all__ = ["ScoreScale", "Trace", "TraceWriter", "read_trace"]
+
+log = logging.getLogger(__name__)
+
+ScoreScale: TypeAlias = Literal["levels", "probabilities", "percent"]
+MAX_COST = 1e12
+_LARGEST_SCORE = {"levels": LEVELS - 1, "probabilities": 1, "percent": 100}
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Arrays of one length. A binary trace needs only `level` and `truth`."""
+
+    level: NDArray[np.integer]
+    truth: NDArray[np.floating]
+    """The chance that the sample is positive; with many classes, that the local class is right."""
+    cost: NDArray[np.floating] | None = None
+    """NaN where a row does not give it."""
+    predicted: NDArray[np.integer] | None = None
+    """With many classes, the local class, as an index into `classes`."""
+    label: NDArray[np.integer] | None = None
+    """With many classes, the true class, likewise. Only result lines need it."""
+    classes: tuple[str, ...] = ()
+    row: NDArray[np.integer] | None = field(default=None, repr=False)
+    """Each sample's place among the rows of its file, from 1."""
+
+    def __len__(self) -> int:
+        return len(self.level)
+
+    @property
+    def binary(self) -> bool:
+        return self.predicted is None
+
+    def take(self, rows: slice | NDArray[np.integer] | NDArray[np.bool_]) -> Self:
+        values = {column.name: getattr(self, column.name) for column in fields(self)}
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return replace(self, **{name: value[rows] for name, value in arrays.items()})
+
+    def resampled(self, samples: int, seed: int | None) -> Self:
+        """Rows drawn at random, with replacement."""
+        return self.take(np.random.default_rng(seed).integers(len(self), size=samples))
+
+
+def read_trace(
+    path: Path,
+    *,
+    positive: Sequence[str] = (),
+    scores: ScoreScale | None = None,
+    skip_unlabelled: bool = False,
+) -> Trace:
+    """Read `score,label` or `score,prediction,label`, with an optional `cost`."""
+    with open_table(path, ("score", "label"), "trace") as table:
+        columns = _Columns(table)
+    if not columns.lines:
+        raise ConfigError(f"{path} has a header but no rows")
+    level = _levels(columns, scores)
+    costs = np.asarray(columns.costs)
+    if (wrong := (costs < 0) | (costs > MAX_COST)).any():
+        raise columns.refusal(wrong, f"a cost must be from 0 to {MAX_COST:g}")
+    cost = None if np.isnan(costs).all() else costs
+    labelled = columns.labels.given()
+    if not labelled.all() and not (skip_unlabelled and labelled.any()):
+        raise columns.refusal(
+            ~labelled,
+            f"no label in {(~labelled).sum():,} of {len(labelled):,} rows. Only offloaded samples "
+            "get one, and replay needs them all: record with --policy always-offload"
+            + (". If a few of its offloads failed, add --skip-unlabelled" * labelled.any().item()),
+        )
+    row = np.arange(1, len(level) + 1, dtype=np.int32)
+    if columns.predictions.given().any():
+        trace = _many_classes(columns, Trace(level, np.empty(0), cost, row=row), positive)
+    else:
+        trace = Trace(level, binary_truth(table, columns.labels, positive), cost, row=row)
+    if labelled.all():
+        return trace
+    log.warning("left out %s rows without a label", f"{(~labelled).sum():,}")
+    return trace.take(labelled)
+
+
+class _Columns:
+    """The cells of a trace, held compactly until each column can be judged as a whole."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.lines, self.scores, self.costs = array("i"), array("d"), array("d")
+        self.labels, self.predictions = Names(), Names()
+        self.percent_signs = False
+        score, label = table.places
+        prediction, cost = table.find("prediction"), table.find("cost")
+        for line, cells in table:
+            self.lines.append(line)
+            column = "score"
+            try:
+                self.scores.append(self._score(cells[score]))
+                column = "cost"
+                if cost is not None:
+                    self.costs.append(table.number(cells[cost]) if cells[cost] else nan)
+            except SampleError as error:
+                raise ConfigError(f"{table.name}, line {line}, column {column}: {error}") from None
+            self.labels.add(cells[label])
+            if prediction is not None:
+                self.predictions.add(cells[prediction])
+
+    def _score(self, cell: str) -> float:
+        if cell.endswith("%"):
+            self.percent_signs = True
+            return self.table.number(cell[:-1]) / 100
+        return self.table.number(cell)
+
+    def refusal(self, rows: NDArray[np.bool_], reason: str) -> ConfigError:
+        return ConfigError(f"{self.table.name}, line {self.lines[rows.argmax()]}: {reason}")
+
+
+def _levels(columns: _Columns, scale: ScoreScale | None) -> NDArray[np.uint8]:
+    scores = np.asarray(columns.scores)
+    fractional = scores != np.rint(scores)
+    if columns.percent_signs:
+        scale = "probabilities"
+    elif scale is None:
+        if scores.max() == 1 and not fractional.any():
+            raise ConfigError(
+                f"{columns.table.name}: every score is 0 or 1, which could be the two lowest "
+                "levels or certainty: give --scores levels or --scores probabilities"
+            )
+        scale = "levels" if np.mean(scores > 1) >= np.mean(fractional) else "probabilities"
+    wrong = (scores < 0) | (scores > _LARGEST_SCORE[scale]) | (fractional & (scale == "levels"))
+    if wrong.any():
+        raise columns.refusal(
+            wrong,
+            f"the score {scores[wrong.argmax()]:g} does not fit a column of {scale}: give whole "
+            "levels from 0 to 255 throughout, or probabilities from 0 to 1, or --scores percent",
+        )
+    if scale != "levels":
+        scores = np.rint(scores / _LARGEST_SCORE[scale] * LEVELS)
+    return np.minimum(scores, LEVELS - 1).astype(np.uint8)
+
+
+def _many_classes(columns: _Columns, trace: Trace, positive: Sequence[str]) -> Trace:
+    if positive:
+        raise ConfigError(
+            f"{columns.table.name} has a prediction column, so its scores are top probabilities "
+            "and --positive cannot be applied: record with --positive, or remove that column if "
+            "the scores are those of the positive class"
+        )
+    if not (given := columns.predictions.given()).all():
+        raise columns.refusal(~given, "the prediction is empty")
+    predicted, label = columns.predictions.codes(), columns.labels.codes()
+    local, true = columns.predictions.names(), columns.labels.names()
+    right = same_class(columns.table, columns.predictions, columns.labels)
+    return replace(
+        trace,
+        truth=right.astype(np.float64),
+        predicted=predicted,
+        label=np.where(right, predicted, label + len(local)),
+        classes=(*local, *true),
+    )
