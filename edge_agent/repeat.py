@@ -1,0 +1,72 @@
+"""Recognises an unchanged scene, so that a camera does not pay for the same answer again."""
+
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+Answer = TypeVar("Answer")
+
+MAX_AGE_S = 10.0
+GRID = 56
+"""Cells along the picture's longer side, at most. Averaging over each removes most noise."""
+MAX_EXPOSURE_CHANGE = 1.1
+NOISE_MARGIN = 11.0
+"""A cell has changed if it differs by this many times the median cell's difference..."""
+LEAST_CHANGE, SURE_CHANGE = 12.0, 40.0
+"""...but never by less, and always by more, than these many levels of 255."""
+MAX_PROBABILITY_CHANGE = 0.3
+
+
+class Scene:
+    """What the model saw of a frame, and what it made of it."""
+
+    def __init__(self, prepared: Image, probabilities: NDArray[np.float32]) -> None:
+        self._prepared = prepared
+        self._probabilities = probabilities
+
+    def is_like(self, earlier: "Scene") -> bool:
+        """The cell that changed most decides, so a small object is not lost in an average."""
+        if np.abs(self._probabilities - earlier._probabilities).max() > MAX_PROBABILITY_CHANGE:
+            return False
+        now, then = self._cells, earlier._cells
+        exposure = (now.mean() + 1) / (then.mean() + 1)
+        if not 1 / MAX_EXPOSURE_CHANGE < exposure < MAX_EXPOSURE_CHANGE:
+            return False
+        change = np.abs(now - np.minimum(then * exposure, 255))
+        largest = float(change.max())
+        if not LEAST_CHANGE < largest <= SURE_CHANGE:
+            return largest <= LEAST_CHANGE
+        return largest <= NOISE_MARGIN * float(np.median(change))
+
+    @cached_property
+    def _cells(self) -> NDArray[np.float32]:
+        cell_size = -(-max(self._prepared.size) // GRID)
+        return np.asarray(self._prepared.reduce(cell_size), np.float32)
+
+
+class RepeatGate(Generic[Answer]):
+    """Holds the answer for the scene of the last offload. The answer may still be on its way.
+
+    Frames are compared with that scene, not with each other, so slow change adds up.
+    """
+
+    def __init__(self, max_age_s: float = MAX_AGE_S) -> None:
+        self._max_age_s = max_age_s
+        self._held: tuple[Scene, Answer, float] | None = None
+
+    def remember(self, scene: Scene, answer: Answer, now_s: float) -> None:
+        self._held = (scene, answer, now_s + self._max_age_s)
+
+    def recall(self, scene: Scene, now_s: float) -> Answer | None:
+        if self._held is None:
+            return None
+        earlier, answer, expires_s = self._held
+        return answer if now_s < expires_s and scene.is_like(earlier) else None
+
+    def forget(self, answer: Answer) -> None:
+        """Drop this answer. A later scene's is kept."""
+        if self._held and self._held[1] is answer:
+            self._held = None

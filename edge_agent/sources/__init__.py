@@ -1,0 +1,122 @@
+"""Where samples come from: files, folders, tables, pipes and cameras."""
+
+import logging
+import re
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from edge_agent.access import mask_secrets
+from edge_agent.errors import ConfigError
+from edge_agent.sources.base import Idle, Source
+
+__all__ = ["Source", "open_source"]
+
+log = logging.getLogger(__name__)
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls", ".ods")
+_VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".3gp"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".dav", ".y4m"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
+)
+_CAMERA = re.compile(r"picamera(\s+-|$)|/dev/(video\d|v4l/)|[a-z][a-z\d+]*://", re.IGNORECASE)
+
+
+def open_source(
+    name: str,
+    *,
+    features: Sequence[str] | None = None,
+    watch: bool = False,
+    fps: float | None = None,
+    state_dir: Path | None = None,
+    idle: Idle = lambda: None,
+) -> Source:
+    """Open what `--source` names, for a model that reads these `features`, or else images.
+
+    The source calls `idle` before it waits and several times a second while it does. Whatever
+    `idle` raises ends the iteration. A pipe's header is read, and may be refused, only then.
+    """
+    if _CAMERA.match(name):
+        if features is not None:
+            raise _needs_rows("the source is a camera")
+        from edge_agent.sources.cameras import open_camera
+
+        return open_camera(name, fps, idle)
+
+    path = None if name == "-" else Path(name).expanduser()
+    mode = stat.S_IFIFO if path is None else _file_mode(name, path)
+    suffix = path.suffix.lower() if path else ""
+    if path and stat.S_ISDIR(mode):
+        if features is not None:
+            raise _needs_rows(f"{path} is a folder")
+        _ignore_fps(fps)
+        return _open_folder(path, watch, state_dir, idle)
+    if watch and stat.S_ISREG(mode):
+        raise ConfigError(
+            f"--watch follows a folder, and {path} is a file: give its folder, "
+            "or follow a growing table with `tail -n +1 -F FILE | edge-agent --source -`"
+        )
+
+    if features is not None:
+        from edge_agent.model.images import IMAGE_SUFFIXES
+        from edge_agent.sources.rows import Rows
+
+        if suffix in IMAGE_SUFFIXES or suffix in _VIDEO_SUFFIXES:
+            raise _needs_rows(f"{path} holds pictures")
+        _ignore_fps(fps)
+        return Rows(path, features, idle)
+    if path is None or not stat.S_ISREG(mode):
+        from edge_agent.sources.piped import PipedImages
+
+        return PipedImages(path, fps, idle)
+    if suffix in _TABLE_SUFFIXES:
+        raise ConfigError(
+            f"{path} is a table, and the model reads images: "
+            "give an image, a folder, a video or a camera, or choose a model for rows"
+        )
+    if suffix in _VIDEO_SUFFIXES:
+        from edge_agent.sources.video import VideoFile
+
+        return VideoFile(path, fps, idle)
+    from edge_agent.sources.files import ImageFiles
+
+    _ignore_fps(fps)
+    return ImageFiles.single(path)
+
+
+def _open_folder(path: Path, watch: bool, state_dir: Path | None, idle: Idle) -> Source:
+    from edge_agent.sources.files import ImageFiles, require_readable
+
+    require_readable(path)
+    if not watch:
+        return ImageFiles.in_folder(path, idle)
+    from edge_agent.sources.watch import WatchedFolder
+
+    return WatchedFolder(path, state_dir, idle)
+
+
+def _file_mode(name: str, path: Path) -> int:
+    if not name:
+        raise ConfigError("the source is empty: give a file, a folder, -, picamera or a URL")
+    try:
+        return path.stat().st_mode
+    except OSError as error:
+        # It may be a camera's URL that lacks its scheme.
+        shown = mask_secrets(f"://{name}").removeprefix("://") if ":" in name else name
+        raise ConfigError(
+            f"cannot open the source {shown}: {error.strerror}: "
+            "give a file, a folder, -, picamera, /dev/videoN or a URL such as rtsp://HOST/PATH"
+        ) from None
+
+
+def _needs_rows(mismatch: str) -> ConfigError:
+    return ConfigError(
+        f"{mismatch}, and the model reads rows of numbers: "
+        "give a CSV or JSON Lines file, or choose a model for images"
+    )
+
+
+def _ignore_fps(fps: float | None) -> None:
+    if fps:
+        log.warning("--fps is for cameras and videos: every sample of this source is read")

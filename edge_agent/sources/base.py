@@ -1,0 +1,60 @@
+"""What every source offers the agent."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Self, TypeAlias
+
+from edge_agent.records import Sample
+
+TICK_S = 0.25
+"""The longest that a source waits without calling `idle`."""
+
+Idle: TypeAlias = Callable[[], None]
+
+
+class Source(ABC):
+    """Samples, to be iterated once and by one thread."""
+
+    live = False
+    """Whether frames are lost while the reader is busy, so that it should never wait."""
+    length: int | None = None
+    """The number of samples to expect, if known. An estimate for tables and videos."""
+    dropped = 0
+    """Frames of a live source that arrived but were not taken."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Sample]: ...
+
+    def done(self, sample_id: str) -> None:  # noqa: B027
+        """Note that a sample's result is safely written. From any thread, in any order."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release files, threads and processes."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class FrameRate:
+    """A limit on frames a second, on whichever clock the caller keeps."""
+
+    def __init__(self, fps: float | None) -> None:
+        self._period_s = 1 / fps if fps else 0.0
+        self._due_s = -math.inf
+
+    def wait_s(self, now_s: float) -> float:
+        wait_s = self._due_s - now_s
+        # Timestamps are rounded to milliseconds, and start again where recordings were joined.
+        return wait_s if 0.001 < wait_s < 2 * self._period_s else 0.0
+
+    def take(self, now_s: float) -> bool:
+        """Whether a frame is due. Lateness of under a period is made up, so the rate is exact."""
+        if self.wait_s(now_s):
+            return False
+        on_schedule = abs(now_s - self._due_s) < self._period_s
+        self._due_s = (self._due_s if on_schedule else now_s) + self._period_s
+        return True

@@ -1,0 +1,149 @@
+"""Image files: one, or all of those in a folder."""
+
+import logging
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.model.images import IMAGE_SUFFIXES, open_picture
+from edge_agent.records import Sample
+from edge_agent.sources.base import Idle, Source
+
+log = logging.getLogger(__name__)
+
+MAX_IMAGE_BYTES = 200_000_000
+IMAGE_TOO_LARGE = f"the image is over the limit of {MAX_IMAGE_BYTES / 1e6:g} MB"
+
+# Synology's and QNAP's thumbnails, Windows' bin, and a folder that only root may read.
+_SYSTEM_FOLDERS = ("@eaDir", "@Recycle", "#recycle", "$RECYCLE.BIN", "lost+found")
+
+
+class ImageFiles(Source):
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        self._folder = folder
+        self._names = names
+        self.length = len(names)
+
+    @classmethod
+    def single(cls, path: Path) -> Self:
+        require_readable(path)
+        if path.suffix.lower() not in IMAGE_SUFFIXES:
+            try:
+                open_picture(read_image(path))
+            except SampleError as error:
+                raise ConfigError(
+                    f"{path} is not an image ({error}): if it is a video, give it its usual suffix"
+                ) from None
+        return cls(path.parent, [path.name])
+
+    @classmethod
+    def in_folder(cls, folder: Path, idle: Idle) -> Self:
+        names = []
+        for count, name in enumerate(walk_images(folder, _warn_unreadable), 1):
+            if not is_folder(name):
+                names.append(name)
+            if count % 1000 == 0:
+                idle()
+        if not names:
+            raise ConfigError(
+                f"there are no images in {folder}: give another folder, or wait for some "
+                f"with --watch (images end in {' '.join(sorted(IMAGE_SUFFIXES))})"
+            )
+        return cls(folder, names)
+
+    def __iter__(self) -> Iterator[Sample]:
+        for name in self._names:
+            try:
+                sample = Sample(name_as_id(name), read_image(self._folder / name))
+            except SampleError as error:
+                sample = Sample(name_as_id(name), error=str(error))
+            yield sample
+
+
+def require_readable(path: Path) -> None:
+    try:
+        os.close(os.open(path, os.O_RDONLY))
+    except OSError as error:
+        raise ConfigError(f"cannot read the source {path}: {error.strerror}") from error
+
+
+def read_image(path: Path) -> bytes:
+    try:
+        with path.open("rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MAX_IMAGE_BYTES:
+                raise SampleError(IMAGE_TOO_LARGE)
+            return file.readall()
+    except OSError as error:
+        raise SampleError(f"cannot read the file: {error.strerror}") from error
+
+
+def name_as_id(name: str) -> str:
+    r"""Bytes of a file's name that are not UTF-8 become escapes such as `\xe9`."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def has_image_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def is_folder(name: str) -> bool:
+    return not name or name.endswith("/")
+
+
+def walk_images(
+    root: Path, unreadable: Callable[[Path, OSError], None], start: str = ""
+) -> Iterator[str]:
+    """Paths relative to the root, sorted: its images, and each folder just before it is listed.
+
+    A folder's path ends in "/", but the root's is empty. Links to folders are followed only out
+    of the tree, and only once, so that no file is reached under two names and no loop is walked.
+    """
+    trees = [root.resolve()]
+    stack = [start]
+    while stack:
+        name = stack.pop()
+        yield name
+        if not is_folder(name):
+            continue
+        try:
+            with os.scandir(root / name) as entries:
+                files_and_folders = sorted(_children(entries))
+        except OSError as error:
+            unreadable(root / name, error)
+            continue
+        children = []
+        for child, is_link in files_and_folders:
+            if is_link:
+                target = (root / name / child).resolve()
+                if any(target.is_relative_to(t) or t.is_relative_to(target) for t in trees):
+                    continue
+                trees.append(target)
+            children.append(name + child)
+        stack += reversed(children)
+
+
+def _children(entries: Iterator[os.DirEntry[str]]) -> Iterator[tuple[str, bool]]:
+    """Each image or folder, and whether it is a link to a folder."""
+    for entry in entries:
+        if is_hidden(entry.name):
+            continue
+        try:
+            if entry.is_dir():
+                yield entry.name + "/", entry.is_symlink()
+                continue
+            is_file = entry.is_file() or stat.S_ISREG(entry.stat().st_mode)
+        except OSError:
+            is_file = True  # A broken link, which gets an error when it is read.
+        if is_file and has_image_suffix(entry.name):
+            yield entry.name, False
+
+
+def _warn_unreadable(folder: Path, error: OSError) -> None:
+    log.warning("skipped the folder %s: %s", folder, error.strerror)

@@ -1,0 +1,121 @@
+"""A camera kept open on a thread of its own, of which only the newest frame is held."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from edge_agent.access import mask_secrets
+from edge_agent.records import Picture, Sample
+from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source
+
+log = logging.getLogger(__name__)
+
+STALL_S = 10.0
+FIRST_RETRY_S = 0.5
+LAST_RETRY_S = 15.0
+
+Frame: TypeAlias = bytes | Callable[[], Picture]
+"""A JPEG, or a way to get the pixels, whose cost is paid only for frames that are taken."""
+Connection: TypeAlias = Generator[Frame | None, None, None]
+"""Frames until the camera fails. It yields None whenever it has been waiting or got no frame."""
+
+
+class CameraError(Exception):
+    """The camera cannot be read just now."""
+
+
+class LiveSource(Source):
+    live = True
+
+    def __init__(
+        self, name: str, connect: Callable[[], Connection], fps: float | None, idle: Idle
+    ) -> None:
+        self._name = mask_secrets(name)
+        self._connect = connect
+        self._rate = FrameRate(fps)
+        self._idle = idle
+        # A Pi has no clock battery, so the time alone may repeat after a restart.
+        self._run = os.urandom(4).hex()
+        self._arrived = 0
+        self._newest: tuple[int, float, Frame] | None = None
+        self._change = threading.Condition()
+        self._closed = threading.Event()
+        self._complaints: set[str] = set()
+        self._reader = threading.Thread(target=self._keep_reading, name="camera", daemon=True)
+        self._reader.start()
+
+    def __iter__(self) -> Iterator[Sample]:
+        while not self._closed.is_set():
+            wait_s = self._rate.wait_s(time.monotonic())
+            if wait_s or not self._newest:
+                self._idle()
+            if wait_s:
+                time.sleep(min(wait_s, TICK_S))
+                continue
+            with self._change:
+                self._change.wait_for(lambda: self._newest, TICK_S)
+                newest, self._newest = self._newest, None
+            if newest:
+                self._rate.take(time.monotonic())
+                yield self._sample(*newest)
+
+    def close(self) -> None:
+        self._closed.set()
+        # A read that FFmpeg has begun cannot be interrupted. It ends at its own time-out.
+        self._reader.join(4 * TICK_S)
+
+    def _sample(self, number: int, arrived_at: float, frame: Frame) -> Sample:
+        moment = f"{datetime.fromtimestamp(arrived_at, UTC):%Y%m%dT%H%M%S.%f}"[:-3]
+        sample_id = f"{moment}Z-{self._run}-{number}"
+        return Sample(sample_id, frame if isinstance(frame, bytes) else frame())
+
+    def _keep_reading(self) -> None:
+        retry_s = FIRST_RETRY_S
+        while not self._closed.is_set():
+            arrived_before = self._arrived
+            try:
+                self._read_connection()
+            except Exception as error:  # Whatever went wrong, this thread must try again.
+                self._complain(mask_secrets(str(error) or type(error).__name__))
+            if self._arrived > arrived_before:
+                retry_s = FIRST_RETRY_S
+            self._closed.wait(retry_s)
+            retry_s = min(2 * retry_s, LAST_RETRY_S)
+
+    def _read_connection(self) -> None:
+        count, last_frame_at = 0, time.monotonic()
+        with closing(self._connect()) as frames:
+            for frame in frames:
+                if self._closed.is_set():
+                    return
+                if frame is None:
+                    # The first frame also has to wait for the camera's next key frame.
+                    if time.monotonic() - last_frame_at > (STALL_S if count else 3 * STALL_S):
+                        raise CameraError("it has stopped sending pictures")
+                    continue
+                count, last_frame_at = count + 1, time.monotonic()
+                self._offer(frame)
+                # A snapshot URL gives one frame a connection, and should not fill the log.
+                if count == 2 and self._complaints:
+                    log.info("the camera %s is sending pictures", self._name)
+                    self._complaints.clear()
+        raise CameraError("the stream ended")
+
+    def _offer(self, frame: Frame) -> None:
+        with self._change:
+            self._arrived += 1
+            self.dropped += self._newest is not None
+            self._newest = (self._arrived, time.time(), frame)
+            self._change.notify()
+
+    def _complain(self, reason: str) -> None:
+        """Say each reason once an outage: a refused password may follow a refused connection."""
+        if reason not in self._complaints and len(self._complaints) < 3:
+            self._complaints.add(reason)
+            if not self._closed.is_set():
+                log.warning("no pictures from the camera %s (%s): still trying", self._name, reason)

@@ -1,0 +1,164 @@
+"""Rows of numbers, as CSV or JSON Lines, each answered as it arrives."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+import webencodings
+
+from edge_agent import tables
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.records import Row, Sample
+from edge_agent.sources.base import Idle, Source
+from edge_agent.sources.stream import ByteStream
+
+MAX_COUNTED_BYTES = 100_000_000
+"""Counting the rows of a larger file would hold up its first result."""
+
+_decode_object = msgspec.json.Decoder(dict[str, object]).decode
+
+
+class Rows(Source):
+    def __init__(self, path: Path | None, features: Sequence[str], idle: Idle) -> None:
+        if path:
+            tables.refuse_workbook(path)
+        self._features = tuple(features)
+        self._stream = ByteStream(path, idle)
+        self._samples: Iterator[Sample] | None = None
+        if self._stream.size is None:
+            return
+        try:
+            if self._stream.size <= MAX_COUNTED_BYTES:
+                lines = chain.from_iterable(_lines(self._stream.preview()))
+                self.length = sum(1 for line in lines if line.strip(",;\t| "))
+            self._samples = self._read_header()
+        except ConfigError:
+            self.close()
+            raise
+
+    def __iter__(self) -> Iterator[Sample]:
+        return self._samples or self._read_header()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _read_header(self) -> Iterator[Sample]:
+        name, batches = self._stream.name, _lines(self._stream)
+        start: list[str] = []
+        first = ""
+        for batch in batches:
+            start += batch
+            first = next(filter(None, map(str.strip, batch)), "")
+            if first or len(start) > tables.MAX_LINES_ABOVE_HEADER:
+                break
+        batches = chain([start], batches)
+        if first in ("[", "{") or first.startswith(("[{", "[ {", "[[")):
+            raise ConfigError(
+                f"{name} is JSON, but not JSON Lines: put one object on each line, "
+                "as `jq -c '.[]'` does for an array"
+            )
+        if first.startswith("{"):
+            objects = _JsonRows(self._features, name)
+            objects.check_columns(first)
+            return objects.samples(chain.from_iterable(batches))
+        table = tables.Table(batches, self._features, name)
+        if self.length:
+            self.length -= 1
+        return _table_samples(table, table.find("id"))
+
+
+def _lines(blocks: Iterable[bytes]) -> Iterator[list[str]]:
+    text, _ = webencodings.iter_decode(blocks, "utf-8", errors="replace")
+    yield from tables.split_lines(text)
+
+
+def _table_samples(table: tables.Table, id_place: int | None) -> Iterator[Sample]:
+    for count, (line_number, cells) in enumerate(table.rows(), 1):
+        if isinstance(cells, SampleError):
+            yield Sample(str(count), error=f"line {line_number}: {cells}")
+            continue
+        sample_id = (id_place is not None and cells[id_place].strip()) or str(count)
+        try:
+            values = table.numbers(cells, table.places)
+        except SampleError as error:
+            yield Sample(sample_id, error=f"line {line_number}: {error}")
+            continue
+        plain = cells if "," not in table.decimal_marks else _with_decimal_points(table, cells)
+        yield Sample(sample_id, Row(values, table.columns, plain))
+
+
+def _with_decimal_points(table: tables.Table, cells: Sequence[str]) -> list[str]:
+    """A server sees one row at a time, so it could not tell what 1,234 means."""
+    plain = list(cells)
+    for place, cell in enumerate(cells):
+        if "," in cell or "." in cell:
+            with suppress(SampleError):
+                plain[place] = str(table.number(cell))
+    return plain
+
+
+class _JsonRows:
+    def __init__(self, features: Sequence[str], name: str) -> None:
+        self._features = features
+        self._name = name
+        self._layout = lru_cache(maxsize=8)(self._find_layout)
+
+    def check_columns(self, first_line: str) -> None:
+        """The first object stands for a header. If it is unreadable, it fails alone."""
+        try:
+            self._layout(tuple(_read_object(first_line)))
+        except ConfigError as error:
+            raise ConfigError(f"{self._name}: {error}") from None
+        except SampleError:
+            pass
+
+    def samples(self, lines: Iterable[str]) -> Iterator[Sample]:
+        count = 0
+        for line_number, line in enumerate(lines, 1):
+            if not line.strip(" \t\0"):
+                continue
+            count += 1
+            sample_id = str(count)
+            try:
+                record = _read_object(line)
+                sample_id = _json_id(record.get("id"), sample_id)
+                columns, cells = tuple(record), list(record.values())
+                places, id_place = self._layout(columns)
+                if id_place is not None:
+                    sample_id = _json_id(cells[id_place], sample_id)
+                values = [_json_number(columns[place], cells[place]) for place in places]
+            except (SampleError, ConfigError) as error:
+                yield Sample(sample_id, error=f"line {line_number}: {error}")
+            else:
+                yield Sample(sample_id, Row(values, columns, cells))
+
+    def _find_layout(self, columns: tuple[str, ...]) -> tuple[list[int], int | None]:
+        return tables.find_columns(columns, self._features), tables.find_column(columns, "id")
+
+
+def _read_object(line: str) -> dict[str, object]:
+    if len(line) > tables.MAX_LINE_CHARS:
+        raise SampleError(tables.LINE_TOO_LONG)
+    try:
+        return _decode_object(line)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise SampleError(f"not a JSON object: {error}") from None
+
+
+def _json_id(value: object, otherwise: str) -> str:
+    return otherwise if value is None or value == "" else str(value)
+
+
+def _json_number(column: str, value: object) -> float:
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        shown = msgspec.json.encode(value).decode()
+        raise SampleError(f"column {column}: {shown:.40} is not a finite number")
+    return number

@@ -1,0 +1,147 @@
+"""Video files, USB cameras and network cameras, through PyAV."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edge_agent.errors import ConfigError, import_extra
+from edge_agent.records import Sample
+from edge_agent.sources import live
+from edge_agent.sources.base import FrameRate, Idle, Source
+from edge_agent.sources.files import name_as_id
+from edge_agent.sources.live import CameraError, Connection, Frame
+
+if TYPE_CHECKING:
+    import av
+    from av.container import InputContainer
+    from av.video.reformatter import VideoReformatter
+    from PIL.Image import Image
+else:
+    av = import_extra("av", "camera", "reading a video, a USB camera or a network camera")
+
+# FFmpeg's messages quote URLs, passwords and all.
+av.logging.set_level(None)
+
+_DEVICE_POLL_S = 0.01
+_NONBLOCK = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among FFmpeg's options.
+_QUICK_START = {"fpsprobesize": "0", "analyzeduration": "1000000"}
+
+
+class VideoFile(Source):
+    """Every frame in turn, or `fps` of them for each second of the video."""
+
+    def __init__(self, path: Path, fps: float | None, idle: Idle) -> None:
+        self._name = name_as_id(path.name)
+        self._rate = FrameRate(fps)
+        self._idle = idle
+        try:
+            # A relative path such as 12:30.mp4 would be read as a URL.
+            self._container = av.open(str(path.absolute()), metadata_errors="replace")
+        except av.FFmpegError as error:
+            raise ConfigError(
+                f"cannot read the video {path} ({error.strerror}): check that it is complete"
+            ) from None
+        try:
+            self._stream = _video_stream(self._container)
+        except CameraError as error:
+            self.close()
+            raise ConfigError(f"cannot read the video {path}: {error}") from None
+        self._stream.thread_type = "AUTO"
+        self._own_fps = float(self._stream.average_rate or self._stream.guessed_rate or 25)
+        frames = self._stream.frames or (self._container.duration or 0) / 1e6 * self._own_fps
+        self.length = round(frames * min(1, (fps or self._own_fps) / self._own_fps)) or None
+
+    def __iter__(self) -> Iterator[Sample]:
+        converter = av.video.reformatter.VideoReformatter()
+        for index, frame in enumerate(self._frames()):
+            sample_id = f"{self._name}#{index + 1}"
+            if isinstance(frame, str):
+                yield Sample(sample_id, error=f"the video is damaged here: {frame}")
+            elif self._rate.take(index / self._own_fps if frame.pts is None else frame.time):
+                yield Sample(sample_id, _upright_rgb(frame, converter))
+            elif index % 10 == 0:
+                self._idle()
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _frames(self) -> Iterator[av.VideoFrame | str]:
+        """Each frame, or what is wrong with it."""
+        try:
+            for packet in self._container.demux(self._stream):
+                try:
+                    yield from packet.decode()
+                except av.FFmpegError as error:
+                    yield str(error.strerror)
+        except av.FFmpegError as error:
+            yield str(error.strerror)
+
+
+def camera_frames(address: str) -> Connection:
+    """One connection to a V4L2 device or a URL."""
+    converter = av.video.reformatter.VideoReformatter()
+    try:
+        with _open_device(address) if address.startswith("/") else _open_url(address) as container:
+            stream = _video_stream(container)
+            while True:
+                try:
+                    # Every stream is read, so that sound without pictures counts as a stall.
+                    for packet in container.demux():
+                        if packet.stream is stream and packet.size:
+                            yield from _unpack(packet, converter)
+                        yield None
+                    return
+                except BlockingIOError:
+                    time.sleep(_DEVICE_POLL_S)
+                    yield None
+    except av.error.ExitError:
+        raise CameraError("it has stopped answering") from None
+    except av.FFmpegError as error:
+        # The full message ends with the URL.
+        in_group = ": add the user to the video group" if isinstance(error, PermissionError) else ""
+        raise CameraError(f"{error.strerror}{in_group}") from None
+
+
+def _open_url(url: str) -> InputContainer:
+    # Over UDP, a lost packet smears the picture until the next key frame.
+    options = _QUICK_START | {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
+    return av.open(url, container_options=options, timeout=live.STALL_S, metadata_errors="replace")
+
+
+def _open_device(path: str) -> InputContainer:
+    # No time-out applies to a blocking read from a device.
+    options = _QUICK_START | {"fflags": _NONBLOCK}
+    open_with = partial(av.open, path, "r", "v4l2", timeout=live.STALL_S)
+    with suppress(av.FFmpegError):
+        return open_with(container_options=options | {"input_format": "mjpeg"})
+    return open_with(container_options=options)
+
+
+def _video_stream(container: InputContainer) -> av.VideoStream:
+    stream = container.streams.best("video")
+    if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+        raise CameraError("it holds no pictures in a format that FFmpeg knows")
+    return stream
+
+
+def _unpack(packet: av.Packet[Any], converter: VideoReformatter) -> Iterator[Frame]:
+    if packet.is_corrupt:
+        return
+    if packet.stream.codec_context.name == "mjpeg":
+        # Left encoded, a dropped frame costs nothing, and a taken one is decoded at reduced size.
+        yield bytes(packet)
+        return
+    with suppress(av.InvalidDataError):
+        for frame in packet.decode():
+            if not frame.is_corrupt:
+                yield partial(_upright_rgb, frame, converter)
+
+
+def _upright_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:
+    picture: Image = converter.reformat(frame, format="rgb24").to_image()  # type: ignore[no-untyped-call]
+    return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
