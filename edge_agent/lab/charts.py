@@ -1,12 +1,14 @@
 """The look that every plot shares. Importing this needs the `plot` extra."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import StrMethodFormatter
 from numpy.typing import NDArray
+
+from edge_agent.lab.trace import Trace
 
 STYLE: dict[Any, Any] = {
     "font.size": 10,
@@ -41,15 +43,26 @@ def line(policy: str) -> dict[str, Any]:
     return {"label": policy, **_LINES[policy]}
 
 
-def add_legend(figure: Figure, panels: Sequence[Axes], columns: int = 5) -> None:
+def add_legend(figure: Figure, columns: int = 5) -> None:
     """One legend below all panels."""
-    entries = {}
-    for panel in panels:
-        handles, labels = panel.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    handles = (handle for panel in figure.axes for handle in panel.get_legend_handles_labels()[0])
+    distinct = {handle.get_label(): handle for handle in handles}
+    figure.legend(handles=distinct.values(), loc="outside lower center", ncols=columns)
 
 
-def checkpoints(rounds: int, first: int = 1) -> NDArray[np.int_]:
-    """Sample counts up to `rounds`, evenly spaced on a logarithmic axis."""
-    return np.unique(np.geomspace(first, rounds, 120).round().astype(int))
+def count_samples(panel: Axes) -> None:
+    """Make the x axis one of sample counts."""
+    panel.set_xlabel("samples")
+    panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    panel.locator_params(axis="x", nbins=3, integer=True)
+
+
+def observed_curve(trace: Trace, levels_per_bin: int) -> tuple[NDArray[Any], ...]:
+    """For each bin that has samples: their mean level, mean truth and number."""
+    bins = trace.level // levels_per_bin
+    counts = np.bincount(bins)
+    seen = counts > 0
+    means = (
+        np.bincount(bins, values)[seen] / counts[seen] for values in (trace.level, trace.truth)
+    )
+    return (*means, counts[seen])

@@ -3,18 +3,18 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO, Literal
 
 from edge_agent.errors import ConfigError, import_extra, run_command
 from edge_agent.lab import summary
 from edge_agent.lab.play import OfflineOptimal, Run, play
-from edge_agent.lab.results import result_lines
+from edge_agent.lab.results import outcomes
 from edge_agent.lab.settings import ReplaySettings, replay_settings
 from edge_agent.lab.trace import Trace, read_trace
 from edge_agent.options import add_options
+from edge_agent.outputs.lines import JsonLines
 from edge_agent.policy import Decision, Policy
 
 _YARDSTICKS = ("always-local", "always-offload", OfflineOptimal.name)
@@ -69,8 +69,10 @@ def _replay(path: Path, settings: ReplaySettings) -> int:
         from edge_agent.lab.report import report_page
 
         page = report_page(path.name, setting, trace, runs, settings)
-        with _opened(settings.report, "wb") as file:
-            file.write(page.encode(errors="replace"))
+        try:
+            settings.report.write_text(page, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise ConfigError(f"cannot write {settings.report}: {error.strerror}") from error
     return 0
 
 
@@ -88,33 +90,18 @@ def _check_destinations(trace: Path, settings: ReplaySettings) -> None:
 
 def _play_aloud(policy: Policy, trace: Trace, output: Path | None) -> Run:
     """Write a result a row, except to a terminal."""
-
-    def play_into(file: BinaryIO) -> Run:
-        def write(rows: Trace, decisions: Sequence[Decision]) -> None:
-            file.write(result_lines(rows, decisions, policy.costs))
-            file.flush()
-
-        return play(policy, trace, write)
-
-    if output:
-        with _opened(output, "ab") as file:
-            return play_into(file)
-    if sys.stdout.isatty():
+    if output is None and sys.stdout.isatty():
         return play(policy, trace)
-    try:
-        return play_into(sys.stdout.buffer)
-    except OSError as error:
-        # Otherwise Python tries the unwritten lines again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            raise SystemExit(0) from None
-        raise ConfigError(f"cannot write the results: {error.strerror}") from error
+    lines = JsonLines(output)
 
+    def write(rows: Trace, decisions: Sequence[Decision]) -> None:
+        for outcome in outcomes(rows, decisions, policy.costs):
+            lines.write(outcome)
+        if not lines.flush():
+            raise ConfigError("the results are incomplete: free some space, or change --output")
 
-@contextmanager
-def _opened(path: Path, mode: Literal["ab", "wb"]) -> Iterator[BinaryIO]:
     try:
-        with path.open(mode) as file:
-            yield file
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}") from error
+        with closing(lines):
+            return play(policy, trace, write)
+    except BrokenPipeError:  # Such as `| head`.
+        raise SystemExit(0) from None

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.lab.writer import unescape
+from edge_agent.lab.writer import NO_VALUE, unescape
+from edge_agent.model.names import Vocabulary
 from edge_agent.tables import Table
 
 log = logging.getLogger(__name__)
 
-_NO_VALUE = frozenset({"", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null"})
 _YES_OR_NO = {"yes": 1.0, "no": 0.0}
 
 
@@ -35,18 +35,18 @@ class Names:
 
     def given(self) -> NDArray[np.bool_]:
         """Per row, whether it has a value."""
-        return np.array([cell not in _NO_VALUE for cell in self._numbers], bool)[self.codes()]
+        return np.array([cell not in NO_VALUE for cell in self._numbers], bool)[self.codes()]
 
 
 def binary_truth(table: Table, labels: Names, positive: Sequence[str]) -> NDArray[np.float64]:
     """Labels are 0, 1 or a probability, or else class names of which some are `positive`."""
     names = labels.names()
-    values = [0.0 if name in _NO_VALUE else _probability(table, name) for name in names]
+    values = [0.0 if name in NO_VALUE else _probability(table, name) for name in names]
     if None not in values and not (positive and set(_YES_OR_NO) & set(map(str.lower, names))):
         if positive:
             log.info("the labels are numbers already, with 1 positive, so --positive is not used")
     elif positive:
-        chosen = _chosen(table, [name for name in names if name not in _NO_VALUE], positive)
+        chosen = _chosen(table, [name for name in names if name not in NO_VALUE], positive)
         values = [float(name in chosen) for name in names]
     else:
         others = (name for name, value in zip(names, values, strict=True) if value is None)
@@ -63,21 +63,16 @@ def _probability(table: Table, name: str) -> float | None:
 
 
 def _chosen(table: Table, names: Sequence[str], positive: Sequence[str]) -> set[str]:
-    """Between just two classes, letter case cannot be what tells them apart."""
-    folded = {name.casefold() for name in names}
-    any_case = len(folded) == 2
+    # Between just two classes, letter case cannot be what tells them apart.
+    fold = str.casefold if len({name.casefold() for name in names}) == 2 else str
+    vocabulary = Vocabulary([_key(table, fold(name)) for name in names], {})
     chosen = set()
     for wanted in positive:
-        matches = {
-            name
-            for name in names
-            if _matches(table, name, wanted) or (any_case and name.casefold() == wanted.casefold())
-        }
-        if not matches:
+        if not (places := vocabulary.find(_key(table, fold(wanted)))):
             raise ConfigError(
                 f"--positive {wanted:.40} is not among the labels of {table.name}: {_some(names)}"
             )
-        chosen |= matches
+        chosen |= {names[place] for place in places}
     return chosen
 
 
@@ -85,7 +80,7 @@ def same_class(table: Table, predictions: Names, labels: Names) -> NDArray[np.bo
     """Per row, whether the prediction names the label's class."""
     local, true = predictions.names(), labels.names()
     kinds = [
-        {_number(table, name) is None for name in names if name not in _NO_VALUE}
+        {_number(table, name) is None for name in names if name not in NO_VALUE}
         for names in (local, true)
     ]
     if kinds[0].isdisjoint(kinds[1]):
@@ -93,24 +88,24 @@ def same_class(table: Table, predictions: Names, labels: Names) -> NDArray[np.bo
             f"{table.name} has predictions such as {_some(local)} and labels such as "
             f"{_some(true)}: use names in both columns, or numbers in both"
         )
+    vocabulary = Vocabulary([_key(table, name) for name in local], {})
+    meanings = [frozenset(vocabulary.find(_key(table, name))) for name in true]
     keys = predictions.codes().astype(np.int64) * len(true) + labels.codes()
     distinct, rows = np.unique(keys, return_inverse=True)
-    pairs = [(local[key // len(true)], true[key % len(true)]) for key in distinct.tolist()]
-    right = [_matches(table, *pair) for pair in pairs]
-    if near := [f"{a} and {b}" for a, b in pairs if a != b and a.casefold() == b.casefold()]:
+    pairs = [divmod(key, len(true)) for key in distinct.tolist()]
+    right = [prediction in meanings[label] for prediction, label in pairs]
+    wrong = ((local[a], true[b]) for (a, b), same in zip(pairs, right, strict=True) if not same)
+    if near := [f"{a} and {b}" for a, b in wrong if a.casefold() == b.casefold()]:
         log.warning("names that differ in letter case count as different classes: %s", _some(near))
     elif not any(right):
         log.warning("no prediction matches its label: do both columns use the same names?")
     return np.array(right)[rows]
 
 
-def _matches(table: Table, name: str, other: str) -> bool:
-    """The same text, the same number, or the same up to the first comma."""
-    if name == other:
-        return True
-    if (number := _number(table, name)) is not None:
-        return number == _number(table, other)
-    return name.partition(",")[0] == other or other.partition(",")[0] == name
+def _key(table: Table, name: str) -> str:
+    """Spreadsheets respell numbers, so `3` and `3.0` are one class."""
+    number = _number(table, name)
+    return name if number is None else repr(number)
 
 
 def _number(table: Table, name: str) -> float | None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edge_agent.lab.trace import Trace
 from edge_agent.policy import LEVELS, Action, Costs, Decision, Policy
-from edge_agent.policy.fixed import TablePolicy, local_answers
+from edge_agent.policy.fixed import TablePolicy, first_positive_level
 
 _CHUNK_ROWS = 4096
 
@@ -85,6 +85,7 @@ def channel_costs(trace: Trace, costs: Costs) -> NDArray[np.floating]:
 
 
 def server_says_positive(trace: Trace, costs: Costs) -> NDArray[np.bool_]:
+    """The cheaper answer. A plain 0 is negative even where false alarms are free."""
     return (trace.truth > 0) & (trace.truth >= costs.break_even)
 
 
@@ -103,7 +104,7 @@ def _paid(trace: Trace, costs: Costs, actions: NDArray[np.int8]) -> NDArray[np.f
     misses, false_alarms = _errors(trace, costs, actions)
     channel = np.where(actions == Action.OFFLOAD, channel_costs(trace, costs), 0.0)
     paid = channel + costs.false_negative * misses + costs.false_positive * false_alarms
-    return paid.astype(np.float64, copy=False)
+    return np.asarray(paid, np.float64)
 
 
 class OfflineOptimal(TablePolicy):
@@ -125,7 +126,7 @@ class OfflineOptimal(TablePolicy):
         # Among equals, the narrowest band, nearest to where the model's own word would put it.
         totals = totals[lower, upper]
         tied = np.flatnonzero(totals <= totals.min() + 1e-12 * (positive[-1] + negative[-1]))
-        distance = abs(lower[tied] - local_answers(costs).count(Action.NEGATIVE))
+        distance = abs(lower[tied] - first_positive_level(costs))
         best = tied[np.lexsort((distance, upper[tied] - lower[tied]))[0]]
         band = range(lower[best], upper[best])
         actions = [

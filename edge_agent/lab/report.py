@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import PercentFormatter
 
 from edge_agent.lab import charts, summary
 from edge_agent.lab.play import OfflineOptimal, Run, play
@@ -61,7 +61,7 @@ def report_page(
             f"<p>{escape(summary.describe_optimum(runs))}</p>",
             _section(
                 "Cost over time",
-                "Exploring is paid for early, so a policy that learns starts high and falls.",
+                "A policy pays for exploring early on. Where its regret levels off, it has learned.",
                 _cost_over_time(runs),
             ),
             _section(
@@ -73,7 +73,7 @@ def report_page(
             _section(
                 "Errors against offloads, as the price varies",
                 f"Each point is a fresh replay of {len(swept):,} samples, with an offload priced "
-                f"at {', '.join(f'{price:.3g}' for price in prices)}. Lower left is better.",
+                f"at {', '.join(f'{price:g}' for price in prices)}. Lower left is better.",
                 _trade_off(swept, runs, prices, settings),
             ),
         ]
@@ -108,12 +108,11 @@ def _cost_over_time(runs: Sequence[Run]) -> Figure:
         mean.plot(counts[settled], (total / counts)[settled], **charts.line(name))
         if name != "always-offload" or name == runs[0].policy.name:
             regret.plot(counts, total - totals[OfflineOptimal.name], **charts.line(name))
-    mean.set(xlabel="samples", ylabel="cost per sample so far", ylim=(0, None))
-    regret.set(xlabel="samples", ylabel="regret so far")
+    mean.set(ylabel="cost per sample so far", ylim=(0, None))
+    regret.set(ylabel="regret so far")
     for panel in (mean, regret):
-        panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        panel.locator_params(axis="x", nbins=4, integer=True)
-    charts.add_legend(figure, [mean])
+        charts.count_samples(panel)
+    charts.add_legend(figure)
     return figure
 
 
@@ -123,13 +122,11 @@ def _learned(trace: Trace, runs: Sequence[Run]) -> Figure:
     heights = (3, 0.3 * len(reports))
     figure = Figure((_WIDTH_INCHES, sum(heights) + 1.2))
     curves, bars = figure.subplots(2, sharex=True, height_ratios=heights)
-    bins = trace.level // 8
-    counts = np.bincount(bins)
-    seen = counts > 0
+    levels, truths, counts = charts.observed_curve(trace, levels_per_bin=8)
     curves.scatter(
-        np.bincount(bins, trace.level)[seen] / counts[seen],
-        np.bincount(bins, trace.truth)[seen] / counts[seen],
-        s=6 + 120 * np.sqrt(counts[seen] / counts.max()),
+        levels,
+        truths,
+        s=6 + 120 * np.sqrt(counts / counts.max()),
         color="#555555",
         alpha=0.6,
         linewidths=0,
@@ -167,7 +164,7 @@ def _learned(trace: Trace, runs: Sequence[Run]) -> Figure:
 
 def _sweep_prices(costs: Costs) -> list[float]:
     never_pays = costs.false_negative * (costs.break_even if costs.binary else 1)
-    return [share * (never_pays or 1) for share in _PRICE_SHARES]
+    return [float(f"{share * (never_pays or 1):.2g}") for share in _PRICE_SHARES]
 
 
 def _trade_off(
@@ -182,12 +179,13 @@ def _trade_off(
         for price in prices[:1] if unmoved else prices:
             run = play(settings.policy_for(name, replace(costs, offload=price), trace), trace)
             points.append((run.offload_share, run.cost_per_sample - price * run.offload_share))
-        style = charts.line(name) | {"marker": "o"}
+        style = charts.line(name)
+        style["marker"] = "o"
         if unmoved:
             marker = {"always-local": "s", "always-offload": "D"}.get(name, "*")
             style |= {"linestyle": "", "marker": marker, "markersize": 8}
         panel.plot(*zip(*points, strict=True), **style)
     panel.set(xlabel="share offloaded", ylabel="cost of errors per sample")
     panel.xaxis.set_major_formatter(PercentFormatter(1))
-    charts.add_legend(figure, [panel])
+    charts.add_legend(figure)
     return figure

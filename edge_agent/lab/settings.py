@@ -91,7 +91,7 @@ class ReplaySettings(PolicySettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _WithAgentKeys(ReplaySettings, Settings):  # type: ignore[misc]
+class _WithAgentKeys(ReplaySettings, Settings):
     pass
 
 

@@ -52,8 +52,10 @@ class Trace:
 
     def take(self, rows: slice | NDArray[np.integer] | NDArray[np.bool_]) -> Self:
         values = {column.name: getattr(self, column.name) for column in fields(self)}
-        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        return replace(self, **{name: value[rows] for name, value in arrays.items()})
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                values[name] = value[rows]
+        return replace(self, **values)
 
     def resampled(self, samples: int, seed: int | None) -> Self:
         """Rows drawn at random, with replacement."""
@@ -151,7 +153,7 @@ def _levels(columns: _Columns, scale: ScoreScale | None) -> NDArray[np.uint8]:
         )
     if scale != "levels":
         scores = np.rint(scores / _LARGEST_SCORE[scale] * LEVELS)
-    return np.minimum(scores, LEVELS - 1).astype(np.uint8)
+    return np.asarray(np.minimum(scores, LEVELS - 1), np.uint8)
 
 
 def _many_classes(columns: _Columns, trace: Trace, positive: Sequence[str]) -> Trace:

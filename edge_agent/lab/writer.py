@@ -4,7 +4,6 @@ import csv
 import io
 import logging
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,17 +13,23 @@ from edge_agent.tables import MAX_TABLE_BYTES
 log = logging.getLogger(__name__)
 
 _BUFFER_BYTES = 65_536
-_FORMULA = re.compile(r"'*[-+=@]")
+NO_VALUE = frozenset({"", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null"})
+"""How other programs write an empty cell."""
 
 
 def escape(name: str) -> str:
-    """Keep a class name on one line, and keep a spreadsheet from running it as a formula."""
+    """Keep a class name on one line, and from being taken for a formula or an empty cell."""
     name = " ".join(name.splitlines()).strip()
-    return "'" + name if _FORMULA.match(name) else name
+    return "'" + name if _needs_escape(name) else name
 
 
 def unescape(cell: str) -> str:
-    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+    return cell.removeprefix("'") if _needs_escape(cell) else cell
+
+
+def _needs_escape(name: str) -> bool:
+    bare = name.lstrip("'")
+    return bare.startswith(("=", "+", "-", "@")) or bare in NO_VALUE
 
 
 class TraceWriter:
@@ -72,9 +77,9 @@ class TraceWriter:
     ) -> None:
         """`label` is None for a sample that the server did not answer."""
         row = [str(level)] if self._binary else [str(level), escape(prediction)]
-        row.append(escape(label) if isinstance(label, str) else _spell(label))
+        row.append(escape(label) if isinstance(label, str) else _spell(label, digits=5))
         if self._with_cost:
-            row.append(_spell(cost))
+            row.append(_spell(cost, digits=9))
         self._rows.writerow(row)
         if self._buffer.tell() >= _BUFFER_BYTES:
             self.flush()
@@ -105,5 +110,5 @@ class TraceWriter:
             self._file.close()
 
 
-def _spell(number: float | None) -> str:
-    return "" if number is None else f"{number:.9g}"
+def _spell(number: float | None, digits: int) -> str:
+    return "" if number is None else f"{number:.{digits}g}"

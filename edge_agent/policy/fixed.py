@@ -1,6 +1,7 @@
 """Policies that learn nothing: one action per level, settled beforehand."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 from edge_agent.policy import saved
@@ -9,9 +10,14 @@ from edge_agent.policy.base import LEVELS, Action, Costs, Decision, Policy, Repo
 _PROBABILITIES = [level / LEVELS for level in range(LEVELS)]
 
 
+def first_positive_level(costs: Costs) -> int:
+    """From here up, positive is the cheaper answer if the model is taken at its word."""
+    return ceil(LEVELS * costs.break_even)
+
+
 def local_answers(costs: Costs) -> list[Action]:
-    """Per level, the cheaper answer if the model's probability is taken at its word."""
-    return [Action(probability >= costs.break_even) for probability in _PROBABILITIES]
+    first_positive = first_positive_level(costs)
+    return [Action(level >= first_positive) for level in range(LEVELS)]
 
 
 class TablePolicy(Policy):

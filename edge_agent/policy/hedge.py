@@ -10,6 +10,7 @@ added. Unless the draw falls within that slack, the old log-odds give the very s
 """
 
 from abc import abstractmethod
+from array import array
 from math import inf, log
 from random import Random
 from typing import Any, NamedTuple
@@ -62,19 +63,24 @@ class Hedge(Policy):
 
     def _clear_losses(self) -> None:
         self._first_round = self._round + 1
-        # Per level: rounds for which an offloading expert pays, and labels weighted by 1/ε.
-        self._visits = [0.0] * LEVELS
-        self._positives = [0.0] * LEVELS
-        self._negatives = [0.0] * LEVELS
+        self._set_tallies([0.0] * LEVELS, [0.0] * LEVELS, [0.0] * LEVELS)
+
+    def _set_tallies(
+        self, positives: list[float], negatives: list[float], visits: list[float]
+    ) -> None:
+        """Per level: labels weighted by 1/ε, and the rounds for which offloading experts pay."""
+        # Python updates one number of these quickly, and NumPy reads them all without a copy.
+        self._positives, self._negatives = array("d", positives), array("d", negatives)
+        self._visits = array("d", visits)
+        # Bounds on any expert's tallies, for the slack that a change of rates adds.
+        self._total_errors = sum(positives) + sum(negatives)
+        self._total_visits = sum(map(abs, visits))
+        self._odds_negative = self._odds_not_positive = [0.0] * LEVELS
         self._experts_changed()
 
     def _experts_changed(self) -> None:
         self._panel: Experts | None = None
         self._slack = inf
-        self._odds_negative = self._odds_not_positive = [0.0] * LEVELS
-        # Bounds on any expert's tallies, for the slack that a change of rates adds.
-        self._total_visits = sum(map(abs, self._visits))
-        self._total_errors = sum(self._positives) + sum(self._negatives)
 
     def _set_rates(self) -> None:
         """Past the horizon it doubles, so that exploration keeps falling."""
@@ -128,8 +134,12 @@ class Hedge(Policy):
     def _weights(self) -> tuple[Experts, NDArray[np.float64]]:
         experts = self._panel = self._panel or self._experts()
         tallies = np.zeros((3, LEVELS + 1))
-        tallies[:, 1:] = self._positives, self._visits, self._negatives
-        positives, visits, negatives = tallies.cumsum(axis=1)
+        tallies[0, 1:], tallies[1, 1:], tallies[2, 1:] = (
+            self._positives,
+            self._negatives,
+            self._visits,
+        )
+        positives, negatives, visits = tallies.cumsum(axis=1)
         offloads = self._eta_offload * visits
         misses = self._eta * self._evidence.false_negative * positives
         false_alarms = self._eta * self._evidence.false_positive * (negatives[-1] - negatives)
@@ -194,12 +204,11 @@ class Hedge(Policy):
             raise ValueError("the generator or the round is damaged")
         self._random.setstate((Random.VERSION, words, None))
         self._round, self._first_round = rounds
-        self._visits, self._evidence = visits, evidence
-        self._positives, self._negatives = labels
+        self._evidence = evidence
+        self._set_tallies(*labels, visits)
         if not self._horizon.chosen:
             self._horizon = horizon
         self._set_rates()
-        self._experts_changed()
 
 
 def _log_odds_above(edges: NDArray[np.intp], weights: NDArray[np.float64]) -> list[float]:

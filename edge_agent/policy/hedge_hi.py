@@ -4,6 +4,7 @@ From Al-Atat, Datta, Moharir and Champati, "Regret Bounds for Online Learning fo
 Inference" (MobiHoc 2024), sections 5 and 6.
 """
 
+from array import array
 from math import log, sqrt
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.policy import saved
-from edge_agent.policy.base import LEVELS, Action, Costs, Decision
-from edge_agent.policy.fixed import local_answers
+from edge_agent.policy.base import LEVELS, Costs, Decision
+from edge_agent.policy.fixed import first_positive_level
 from edge_agent.policy.hedge import Experts, Hedge, Horizon
 
 
@@ -23,9 +24,8 @@ def confidence_experts(
 
     That confidence is the level itself, or 255 minus the level for a negative answer.
     """
-    first_positive = local_answers(costs).count(Action.NEGATIVE)
-    lower = np.minimum(first_positive, LEVELS - thresholds)
-    return Experts(lower, np.maximum(first_positive, thresholds), prior)
+    middle = first_positive_level(costs)
+    return Experts(np.minimum(middle, LEVELS - thresholds), np.maximum(middle, thresholds), prior)
 
 
 class HedgeHi(Hedge):
@@ -34,13 +34,17 @@ class HedgeHi(Hedge):
     name = "hedge-hi"
 
     def __init__(self, costs: Costs, seed: int | None, horizon: Horizon) -> None:
-        self._revealed = [0.0] * LEVELS
+        self._revealed = array("d", [0.0] * LEVELS)
         super().__init__(costs, seed, horizon)
 
     def _experts(self) -> Experts:
         levels = np.flatnonzero(self._revealed)
-        positive = levels / LEVELS >= self.costs.break_even
-        thresholds = np.union1d([0], np.where(positive, levels, LEVELS - 1 - levels))
+        known = np.zeros(LEVELS, bool)
+        known[0] = True
+        known[np.where(levels < first_positive_level(self.costs), LEVELS - 1 - levels, levels)] = (
+            True
+        )
+        thresholds = np.flatnonzero(known)
         return confidence_experts(self.costs, thresholds, np.ones(len(thresholds)))
 
     def _rates(self, horizon: int, offload_loss: float) -> tuple[float, float]:
@@ -66,7 +70,7 @@ class HedgeHi(Hedge):
     def restore(self, state: dict[str, Any]) -> None:
         revealed = saved.per_level(state["revealed"])
         super().restore(state)
-        self._revealed = revealed
+        self._revealed = array("d", revealed)
 
 
 class HedgeHiRestart(HedgeHi):
