@@ -8,16 +8,14 @@ from pathlib import Path
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.link.wire import MAX_LABEL_CHARACTERS, Info, Reply
+from edge_agent.model.images import IMAGE_SUFFIXES
 from edge_agent.tables import Table, open_table
 from server_stub.backends.base import Backend, Query, each, listed_labels
 from server_stub.config import ServerSettings
 
 LABEL_COLUMNS = ("label", "class", "category")
 CLASS_NAME_COLUMNS = ("name", "class name", "label name", "class", "category")
-FILE_COLUMNS = (
-    *("sample id", "file", "filename", "file name", "path", "filepath", "file path"),
-    *("image", "image id", "image name", "image path", "name"),
-)
+ID_COLUMNS = ("id", "sample id", "image id", "file", "filename", "file name", "path", "image")
 
 Rows = list[tuple[int, list[str]]]
 PathParts = tuple[str, ...]
@@ -43,12 +41,10 @@ class AnswersBackend(Backend):
         id_place = table.find("id")
         ids = (str(n) if id_place is None else row[id_place] for n, (_, row) in enumerate(rows, 1))
         self._of_row = _by_id(path, rows, list(ids), labels)
-        file_place = _file_column(table, label_place)
-        self._of_file = self._of_row
+        file_place = _file_column(table, label_place, rows[0][1])
+        self._of_file: dict[PathParts, str] = {}
         if file_place is not None:
             self._of_file = _by_id(path, rows, [cells[file_place] for _, cells in rows], labels)
-        elif id_place is None:
-            self._of_file = {}
         self._paths_by_name: dict[str, list[PathParts]] = defaultdict(list)
         for parts in self._of_file:
             self._paths_by_name[parts[-1]].append(parts)
@@ -66,14 +62,15 @@ class AnswersBackend(Backend):
         if not query.sample_id:
             raise SampleError("this server answers by sample id: send the X-Sample-Id header")
         parts = _parts(query.sample_id)
-        label = self._of_file.get(parts)
-        if label is None or isinstance(query.payload, dict):
-            label = self._of_row.get(parts) or label or self._of_similar_path(parts)
+        if isinstance(query.payload, dict):
+            label = self._of_row.get(parts)
+        else:
+            label = self._of_file.get(parts) or self._of_row.get(parts) or self._of_similar(parts)
         if label is None:
             raise SampleError(f"the table has no single answer for {query.sample_id:.200}")
         return Reply(label, confidence=1.0)
 
-    def _of_similar_path(self, parts: PathParts) -> str | None:
+    def _of_similar(self, parts: PathParts) -> str | None:
         """The table's paths may start from another folder, or leave out the suffix."""
         for name in (parts[-1], parts[-1].rpartition(".")[0]):
             labels = {
@@ -113,9 +110,20 @@ def _prefer_names(table: Table, rows: Rows) -> int:
     return numbers
 
 
-def _file_column(table: Table, label_place: int) -> int | None:
-    places = (table.find(name) for name in FILE_COLUMNS)
-    return next((place for place in places if place not in (None, label_place)), None)
+def _file_column(table: Table, label_place: int, first_row: Sequence[str]) -> int | None:
+    """The column that names image files, whatever its heading."""
+    places = [
+        place
+        for place, cell in enumerate(first_row)
+        if Path(cell).suffix.lower() in IMAGE_SUFFIXES and place != label_place
+    ]
+    if len(places) == 1:
+        return places[0]
+    named = (table.find(name) for name in ID_COLUMNS)
+    place = next((place for place in named if place not in (None, label_place)), None)
+    if places and place is None:
+        raise ConfigError(f"{table.name} has several columns of files: call the samples' one `id`")
+    return place
 
 
 def _label(cell: str, listed: Sequence[str], where: str) -> str:

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from edge_agent.link.wire import Reply
 
 MIN_SCORES = 5
+# Keeps a reply within what agents accept, even from a model of 21,000 classes.
+MAX_SCORES = 2000
 DECIMALS = 6
 
 
@@ -34,7 +36,8 @@ class Scorer:
         ranking = candidates[np.argsort(-by_name[candidates], kind="stable")]
         ranked = by_name[ranking]
         mass_from_here_on = np.cumsum(ranked[::-1])
-        count = max(MIN_SCORES, int(np.count_nonzero(mass_from_here_on > self._tail)))
+        needed = int(np.count_nonzero(mass_from_here_on > self._tail))
+        count = min(max(needed, MIN_SCORES), MAX_SCORES)
         names = [self._names[position] for position in ranking[:count].tolist()]
         scores = np.minimum(ranked[:count], 1).round(DECIMALS).tolist()
         return Reply(names[0], scores[0], scores=dict(zip(names, scores, strict=True)))

@@ -1,5 +1,6 @@
 """A real edge-server in a process of its own, on a port that the system picks."""
 
+import io
 import os
 import re
 import subprocess
@@ -10,7 +11,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import requests
+from PIL import Image
+
 TIMEOUT_S = 120
+_LISTENING = re.compile(r"listening on (\S+)\n")
 
 
 @dataclass
@@ -37,11 +42,9 @@ def server_process(*arguments, env=None):
         process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
         try:
             server = Server(process, Path(log.name))
-            deadline_s = time.monotonic() + TIMEOUT_S
-            while not (listening := re.search(r"listening on (\S+)\n", server.log)):
-                if process.poll() is not None or time.monotonic() > deadline_s:
-                    raise RuntimeError(f"the server did not start:\n{server.log}")
-                time.sleep(0.02)
+            wait_until(lambda: _LISTENING.search(server.log) or process.poll() is not None)
+            listening = _LISTENING.search(server.log)
+            assert listening, f"the server did not start:\n{server.log}"
             server.url = listening[1]
             yield server
         finally:
@@ -54,3 +57,23 @@ def running_server(*arguments, env=None):
     """Yield the URL of a listening server."""
     with server_process(*arguments, env=env) as server:
         yield server.url
+
+
+def picture_file(colour="red", size=(32, 32), format="PNG", **options):
+    Image.new("RGB", size, colour).save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def wait_until(condition):
+    deadline_s = time.monotonic() + TIMEOUT_S
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline_s, "the condition never came true"
+        time.sleep(0.02)
+    return outcome
+
+
+def metric(url, name):
+    """The value of one series on the server's /metrics, or 0 before it first appears."""
+    text = requests.get(f"{url}/metrics").text
+    found = re.search(rf"^edge_server_{re.escape(name)} (\S+)$", text, re.MULTILINE)
+    return float(found[1]) if found else 0
