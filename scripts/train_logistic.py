@@ -8,6 +8,7 @@ five is kept out of training, to measure the saved file.
 import argparse
 import logging
 import sys
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -41,12 +42,36 @@ class Examples:
     classes: np.ndarray  # each row's place in `labels`
 
 
-def feature_places(table: Table, chosen: bool) -> list[int]:
-    """The chosen columns or else all named ones, never the label or the id."""
-    label_place, *places = table.places
-    if not chosen:
-        places = [table.find(name) for name in table.columns if name]
-    excluded = (label_place, table.find("id"))
+def is_number(table: Table, cell: str) -> bool:
+    try:
+        table.number(cell)
+    except SampleError:
+        return False
+    return True
+
+
+def numeric_columns(path: Path, label: str) -> list[str]:
+    """The named columns that hold any number. Those of text are left out, with a warning."""
+    with open_table(path, [label]) as table:
+        named = usable_places(table, [table.find(name) for name in table.columns if name])
+        textual, has_rows = named, False
+        for _, cells in table:
+            has_rows = True
+            textual = [place for place in textual if not is_number(table, cells[place])]
+            if not textual:
+                break
+    if not has_rows:
+        raise ConfigError(f"{path} has a header but no rows: add labelled rows")
+    if textual == named:
+        raise ConfigError(f"{path} has no numbers to learn from: add a column of them")
+    for place in textual:
+        logging.warning("left out column %s, which holds no numbers", table.columns[place])
+    return [table.columns[place] for place in named if place not in textual]
+
+
+def usable_places(table: Table, places: Sequence[int]) -> list[int]:
+    """Each of these columns once, but never the label or the id."""
+    excluded = (table.places[0], table.find("id"))
     places = [place for place in dict.fromkeys(places) if place not in excluded]
     if not 1 <= len(places) <= MAX_FEATURES:
         raise ConfigError(
@@ -80,8 +105,8 @@ def read_examples(path: Path, label: str, columns: Sequence[str]) -> Examples:
     """Read the table. Incomplete rows are left out, with a warning, unless they are most of it."""
     values, answers = array("f"), []
     skipped, first_fault = 0, ""
-    with open_table(path, [label, *columns]) as table:
-        places = feature_places(table, chosen=bool(columns))
+    with open_table(path, [label, *(columns or numeric_columns(path, label))]) as table:
+        places = usable_places(table, table.places)
         for line_number, cells in table:
             try:
                 row = table.numbers(cells, places)
@@ -94,14 +119,12 @@ def read_examples(path: Path, label: str, columns: Sequence[str]) -> Examples:
                 first_fault = first_fault or f"line {line_number}, {error}"
             else:
                 values.extend(row)
-                answers.append(answer)
+                answers.append(unicodedata.normalize("NFC", answer))
     if skipped > len(answers):
         raise ConfigError(
             f"{path}: most rows cannot be used ({first_fault}): "
             "correct them, or name the columns of numbers with --columns"
         )
-    if not answers:
-        raise ConfigError(f"{path} has a header but no rows: add labelled rows")
     labels = class_labels(answers, label)
     if skipped:
         total = skipped + len(answers)
@@ -193,12 +216,19 @@ def build_graph(rows: np.ndarray, classes: np.ndarray) -> bytes:
     return logistic_graph(centres, gains, weights, biases, max(SATURATING_LOGIT, top_logit))
 
 
+def label_lines(labels: Sequence[str]) -> Sequence[str]:
+    """`1 star` and `2 stars` would be read back as numbered lines, so give them real numbers."""
+    if all(label[0].isdigit() and not label.isdigit() for label in labels):
+        return [f"{number}: {label}" for number, label in enumerate(labels)]
+    return labels
+
+
 def train(examples: Examples, output: Path) -> np.ndarray:
     """Save a model, print how well the saved file does, and return the mask of held-out rows."""
     held = hold_out(examples.classes)
     graph = build_graph(examples.rows[~held], examples.classes[~held])
     try:
-        save_model(output, graph, examples.labels, examples.features)
+        save_model(output, graph, label_lines(examples.labels), examples.features)
     except OSError as error:
         raise ConfigError(f"cannot write {output}: {error.strerror}") from error
     truth = examples.classes[held]
@@ -223,7 +253,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         nargs="+",
         default=[],
         metavar="COLUMN",
-        help="the columns to learn from, separated by spaces (default: all but the label and id)",
+        help="columns to learn from, separated by spaces (default: all with numbers, but not id)",
     )
     args = parser.parse_args(argv)
 
@@ -237,4 +267,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # class names, in an ASCII locale
     sys.exit(main())

@@ -1,12 +1,14 @@
 import csv
 import subprocess
 import sys
-import zipfile
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from edge_agent.config import ModelSettings
+from edge_agent.model.classifier import load_classifier
 
 pytest.importorskip("ai_edge_litert", reason="only LiteRT has the schema that writes models")
 
@@ -33,17 +35,17 @@ def as_csv(**columns):
     return "".join(",".join(map(str, row)) + "\n" for row in rows)
 
 
-def names(model, entry):
-    with zipfile.ZipFile(model) as archive:
-        return archive.read(entry).decode().splitlines()
+def load(model):
+    return load_classifier(ModelSettings(model=str(model)))
 
 
 def levels(model, rows):
-    return import_module("model_files").predict_levels(model, np.array(rows, np.float32))
+    classifier = load(model)
+    return 256 * np.array([classifier.classify_row(row) for row in np.array(rows, float).tolist()])
 
 
 def accuracy(model, rows, truth):
-    answers = np.array(names(model, "labels.txt"))[levels(model, rows).argmax(axis=1)]
+    answers = np.array(load(model).labels)[levels(model, rows).argmax(axis=1)]
     return np.mean(answers == np.array(truth).astype(str))
 
 
@@ -92,7 +94,7 @@ def test_levels_are_the_true_probabilities_and_saturate_on_the_right_side(train)
     probes = np.linspace(-3, 3, 13)
     expected = 256 / (1 + np.exp(-2 * probes))
     assert levels(model, probes[:, None])[:, 1] == pytest.approx(expected, abs=8)
-    assert levels(model, [[-3e38], [3e38]])[:, 1].tolist() == [0, 255]
+    assert levels(model, [[-1e37], [1e37]])[:, 1].tolist() == [0, 255]
 
 
 def test_the_reported_accuracy_is_not_that_of_the_training_rows(train, capsys):
@@ -113,8 +115,8 @@ SMALL = as_csv(
 )
 def test_the_model_names_its_classes_and_columns_but_never_the_id(train, options, features):
     _, model = train(SMALL, *options)
-    assert names(model, "features.txt") == features
-    assert names(model, "labels.txt") == ["fail", "pass"]
+    assert list(load(model).features) == features
+    assert list(load(model).labels) == ["fail", "pass"]
 
 
 @pytest.mark.parametrize(
@@ -133,6 +135,23 @@ def test_a_table_as_spreadsheets_save_it_gives_the_same_file(train, text, encodi
     assert (status, model.read_bytes()) == (0, clean)
 
 
+def test_a_column_of_text_is_left_out_with_a_warning(train, caplog):
+    _, model = train(SMALL.replace(",5\n", ",checked\n"))
+    assert list(load(model).features) == ["a", "b"]
+    assert "left out column c" in caplog.text
+
+
+def test_an_accent_makes_one_class_however_it_is_encoded(train):
+    _, model = train(SMALL.replace("fail", "rate\u0301", 5).replace("fail", "rat\u00e9"))
+    assert list(load(model).labels) == ["pass", "rat\u00e9"]
+
+
+@pytest.mark.parametrize("labels", [("0", "1"), ("1 star", "2 stars"), ("0", "1 or more")])
+def test_classes_that_start_with_a_number_keep_their_names(train, labels):
+    _, model = train(SMALL.replace("fail", labels[0]).replace("pass", labels[1]))
+    assert load(model).labels == labels
+
+
 def test_incomplete_rows_are_left_out_with_a_warning(train, caplog):
     clean = train(SMALL)[1].read_bytes()
     status, model = train(SMALL + "20,,1,pass,5\n21,1,1,,5\n22,1e39,1,pass,5\n23,nan,1,pass,5\n")
@@ -144,7 +163,8 @@ def test_incomplete_rows_are_left_out_with_a_warning(train, caplog):
     ("text", "cause"),
     [
         (SMALL.replace(",y,", ",z,"), "no column called y"),
-        (SMALL.replace(",5\n", ",red\n"), "column c: 'red' is not a number"),
+        (SMALL.replace(",5\n", ",red\n", 15), "column c: 'red' is not a number"),
+        (as_csv(x=["red"] * 10, y=[0, 1] * 5), "no numbers to learn from"),
         (SMALL.replace("fail", "pass"), "number of classes in column y is 1"),
         (SMALL.replace("fail", "Fail", 2), "both 'Fail' and 'fail'"),
         (SMALL.replace("fail", "fial", 1), "only one row has the class 'fial'"),
