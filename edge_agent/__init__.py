@@ -1,1 +1,37 @@
-"""Classify on the device, and learn when asking a bigger model is worth the price."""
+"""Classify on the device, and learn when asking a bigger model is worth the price.
+
+`Agent` does the whole job. `make_policy` and `Costs` give a policy alone, for use with another
+model and transport; they do not import the model runtime.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edge_agent.agent import Agent
+    from edge_agent.errors import ConfigError
+    from edge_agent.policy import Costs, Decision, Policy, make_policy, to_level
+    from edge_agent.records import Result
+
+__all__ = [
+    "Agent",
+    "ConfigError",
+    "Costs",
+    "Decision",
+    "Policy",
+    "Result",
+    "make_policy",
+    "to_level",
+]
+
+_MODULES = {"Agent": "agent", "ConfigError": "errors", "Result": "records"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'policy')}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

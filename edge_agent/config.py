@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
@@ -14,6 +14,10 @@ Price = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
 ResizeMode = Literal["squash", "crop", "letterbox"]
+if TYPE_CHECKING:
+    PolicyName = str
+else:
+    PolicyName = Literal[POLICY_NAMES]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +111,7 @@ class _RunSettings:
     positive: tuple[str, ...] = option(
         (), "NAME", "makes the task binary: these classes against the rest (repeatable)"
     )
-    policy: str = option(DEFAULT_POLICY, "NAME", "one of " + ", ".join(POLICY_NAMES))
+    policy: PolicyName = option(DEFAULT_POLICY, "NAME", "one of " + ", ".join(POLICY_NAMES))
     limit: Annotated[int, Meta(ge=0)] | None = option(None, "N", "stop after this many samples")
     threads: Annotated[int, Meta(ge=1, le=64)] | None = option(
         None, "N", "image files to classify at once (default: one a core, up to 4)"
@@ -151,6 +155,26 @@ class _OutputSettings:
 @dataclass(frozen=True, kw_only=True)
 class Settings(_OutputSettings, _LinkSettings, PolicySettings, _RunSettings, ModelSettings):
     """Everything that `edge-agent` can be told."""
+
+    def __post_init__(self) -> None:
+        if self.region:
+            left, top, right, bottom = self.region if len(self.region) == 4 else (0, 0, 0, 0)
+            if left >= right or top >= bottom:
+                raise ConfigError(
+                    "region must be four fractions: left, top, right, bottom, "
+                    "such as 0.25 0.25 0.75 0.75 for the middle"
+                )
+
+    @property
+    def offloads(self) -> bool:
+        return self.policy != "always-local"
+
+    def require_server(self) -> None:
+        if self.offloads and not self.server:
+            raise ConfigError(
+                f"the policy {self.policy} needs a server to ask: give --server URL "
+                "(edge-server starts one), or use --policy always-local"
+            )
 
 
 def _or_one(price: float | None) -> float:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec import Struct
 
+from edge_agent.errors import SampleError
+
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+    from edge_agent.policy import Decision
 
 DecidedBy: TypeAlias = Literal["local", "server", "fallback", "repeat"]
 
@@ -21,6 +26,16 @@ class Row(Struct, frozen=True):
     columns: Sequence[str]
     cells: Sequence[object]
     """Every cell as it was read, since a server's model may use further columns."""
+
+
+def finite_number(column: str, cell: object) -> float:
+    try:
+        number = float(cell)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise SampleError(f"column {column}: {cell!r:.40} is not a finite number")
+    return number
 
 
 Picture: TypeAlias = "bytes | Image"
@@ -49,3 +64,14 @@ class Result(Struct, frozen=True, omit_defaults=True):
     risk: float | None = None
     """The policy's estimate of the chance that its local answer is wrong, if it has one."""
     error: str | None = None
+
+
+class Outcome(Struct, frozen=True):
+    """A result with how it came about, as outputs see it."""
+
+    sample: Sample
+    result: Result
+    decision: Decision | None = None
+    """None for a sample that the policy never saw: an error, or an unchanged scene."""
+    target: float | None = None
+    """What the server's answer taught the policy, as `Policy.learn` takes it."""

@@ -1,9 +1,12 @@
 """What the agent and the server say to each other."""
 
-from typing import Annotated
+from typing import Annotated, TypeVar
 from urllib.parse import quote, unquote
 
+import msgspec
 from msgspec import Meta, Struct
+
+Message = TypeVar("Message")
 
 CLASSIFY_PATH = "/v1/classify"
 INFO_PATH = "/v1/info"
@@ -46,6 +49,14 @@ class Refusal(Struct, frozen=True):
     """The body of every error response."""
 
     error: str
+
+
+def decode(body: bytes, kind: type[Message]) -> Message:
+    """Raises msgspec.DecodeError, whatever is wrong with the body."""
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise msgspec.DecodeError("not valid JSON") from error
 
 
 def encode_sample_id(sample_id: str) -> str:

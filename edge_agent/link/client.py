@@ -1,0 +1,169 @@
+"""One whole offload, start to finish, on the calling thread."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from edge_agent.access import TOKEN_VARIABLE
+from edge_agent.errors import SampleError
+from edge_agent.link import wire
+from edge_agent.link.budget import Budget
+from edge_agent.link.dialect import Dialect
+from edge_agent.link.failure import LinkError
+from edge_agent.link.transport import Request, Response, Transport
+from edge_agent.records import Sample
+
+MAX_INFO_BYTES = 2_000_000
+INFO_LIFETIME_S = 86_400
+
+# What a carrier meters beyond the HTTP message: TCP/IP headers, acknowledgements and handshakes.
+PACKET_OVERHEAD = 1.08
+EXCHANGE_OVERHEAD_BYTES = 400
+TLS_HANDSHAKE_BYTES = 6000
+COMMON_HEADER_BYTES = 200
+
+
+class Answer(NamedTuple):
+    reply: wire.Reply
+    size_bytes: int
+    """The request and its reply."""
+    round_trip_s: float
+
+
+class Client:
+    """Shared by the link's threads, each of which brings its own transport."""
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        budget: Budget,
+        timeout_s: float,
+        on_info: Callable[[wire.Info], None],
+    ) -> None:
+        self._dialect = dialect
+        self._budget = budget
+        self._timeout_s = timeout_s
+        self._on_info = on_info
+        self._info_lock = threading.Lock()
+        self._info_expires_s = 0.0
+        self._reply_allowance_bytes = 2000
+        self.info: wire.Info | None = None
+
+    def ask(self, transport: Transport, sample: Sample) -> Answer:
+        """Return the server's answer, or raise LinkError."""
+        self.meet(transport)
+        try:
+            request = self._dialect.request(sample, self.info)
+        except SampleError as error:
+            raise LinkError("rejected", str(error)) from error
+        try:
+            started_s = time.monotonic()
+            response = self._send(transport, request, self._dialect.max_reply_bytes)
+            round_trip_s = time.monotonic() - started_s
+            reply = self._read(response)
+        except LinkError as error:
+            # It may have been a captive portal, not the server, that had no info to give.
+            if self.info is None and error.reason not in ("rejected", "budget"):
+                self.forget_info()
+            raise
+        self._reply_allowance_bytes = max(self._reply_allowance_bytes, response.size_bytes)
+        return Answer(reply, _size_bytes(request) + response.size_bytes, round_trip_s)
+
+    def meet(self, transport: Transport) -> None:
+        """Ask the server to describe itself, unless it has lately. It need not be able to."""
+        with self._info_lock:
+            if time.monotonic() < self._info_expires_s:
+                return
+            response = self._send(transport, Request("GET", self._dialect.info_url), MAX_INFO_BYTES)
+            if response.status == 401 or response.retry_after_s is not None:
+                raise _status_error(response)
+            if response.status == 200:
+                self._take_info(response.body)
+            self._info_expires_s = time.monotonic() + INFO_LIFETIME_S
+
+    def forget_info(self) -> None:
+        """The server that comes back may run another model."""
+        self._info_expires_s = 0.0
+
+    def _take_info(self, body: bytes) -> None:
+        try:
+            info = self._dialect.read_info(body)
+        except msgspec.DecodeError:
+            return
+        self._on_info(info)
+        self.info = info
+
+    def _read(self, response: Response) -> wire.Reply:
+        if response.status != 200:
+            raise _status_error(response)
+        try:
+            return self._dialect.read_reply(response.body)
+        except msgspec.DecodeError as error:
+            if response.body.lstrip().startswith(b"<"):
+                detail = "the reply is a web page: is the device behind a captive portal?"
+            else:
+                detail = f"the reply is no answer: {error}"
+            raise LinkError("malformed", detail) from error
+
+    def _send(self, transport: Transport, request: Request, max_reply_bytes: int) -> Response:
+        try:
+            return self._send_once(transport, request, max_reply_bytes)
+        except LinkError as error:
+            if not error.stale:
+                raise
+        return self._send_once(transport, request, max_reply_bytes)
+
+    def _send_once(self, transport: Transport, request: Request, max_reply_bytes: int) -> Response:
+        if transport.is_cut:
+            raise LinkError("timeout", "no answer within the deadline")
+        handshake_bytes = TLS_HANDSHAKE_BYTES if request.url.startswith("https:") else 0
+        sent_bytes = _size_bytes(request)
+        most_bytes = _metered(sent_bytes + self._reply_allowance_bytes) + handshake_bytes
+        offloads = int(request.method == "POST")
+        if not self._budget.claim(offloads, most_bytes):
+            raise LinkError("budget", "the budget is spent")
+        connections_before = transport.connections_made
+        try:
+            response = transport.exchange(request, self._timeout_s, max_reply_bytes)
+        except LinkError as error:
+            transport.close()
+            if not error.sent:
+                connected = transport.connections_made > connections_before
+                self._budget.correct(-offloads, handshake_bytes * connected - most_bytes)
+            raise
+        used_bytes = _metered(sent_bytes + response.size_bytes)
+        used_bytes += handshake_bytes * (transport.connections_made - connections_before)
+        self._budget.correct(0, used_bytes - most_bytes)
+        return response
+
+
+def _size_bytes(request: Request) -> int:
+    header_bytes = sum(len(name) + len(value) + 4 for name, value in request.headers.items())
+    return len(request.body) + header_bytes + COMMON_HEADER_BYTES
+
+
+def _metered(message_bytes: int) -> int:
+    return round(message_bytes * PACKET_OVERHEAD) + EXCHANGE_OVERHEAD_BYTES
+
+
+def _status_error(response: Response) -> LinkError:
+    status = response.status
+    detail = f"the server answered {status}"
+    if status in (401, 403):
+        remedy = f"give both sides the same one, in {TOKEN_VARIABLE} or --token-file"
+        return LinkError(
+            "unauthorized", f"the token is missing or was rejected ({status}): {remedy}"
+        )
+    if 300 <= status < 400:
+        return LinkError("malformed", f"{detail}, a redirect, which is never followed")
+    with contextlib.suppress(msgspec.DecodeError):
+        detail += f" ({wire.decode(response.body, wire.Refusal).error[:200]!r})"
+    if status in (429, 503):
+        reason = "overloaded"
+    else:
+        reason = "rejected" if 400 <= status < 500 else "error"
+    return LinkError(reason, detail, retry_after_s=response.retry_after_s)

@@ -1,0 +1,77 @@
+"""Builds the link that the settings describe."""
+
+import os
+import ssl
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import urlsplit
+
+import requests
+
+from edge_agent.access import TOKEN_VARIABLE, mask_secrets, read_token
+from edge_agent.config import Settings
+from edge_agent.errors import ConfigError
+from edge_agent.link import wire
+from edge_agent.link.budget import Budget
+from edge_agent.link.client import Client
+from edge_agent.link.dialect import Dialect, NativeDialect
+from edge_agent.link.link import Link
+from edge_agent.link.transport import Transport
+from edge_agent.model.classifier import Classifier
+from edge_agent.observer import Observer
+
+
+def open_link(
+    settings: Settings, observer: Observer, budget: Budget, on_fatal: Callable[[Exception], None]
+) -> Link:
+    def on_info(info: wire.Info) -> None:
+        _require_same_kind(observer.classifier, info)
+        observer.task.meet_server(info.labels)
+
+    client = Client(dialect_for(settings, observer.classifier), budget, settings.deadline, on_info)
+    return Link(client, transport_maker(settings), settings.deadline, settings.in_flight, on_fatal)
+
+
+def _require_same_kind(classifier: Classifier, info: wire.Info) -> None:
+    ours, theirs = ("images", "rows") if classifier.fit else ("rows", "images")
+    if info.features if classifier.fit else info.input_size:
+        raise ConfigError(
+            f"the local model reads {ours} and the server's reads {theirs}: "
+            f"give the server a model for {ours}"
+        )
+
+
+def dialect_for(settings: Settings, classifier: Classifier) -> Dialect:
+    return NativeDialect(server_url(settings), classifier)
+
+
+def server_url(settings: Settings) -> str:
+    url = (settings.server or "").strip()
+    try:
+        parts = urlsplit(url)
+        requests.PreparedRequest().prepare_url(url, None)
+        valid = parts.scheme in ("http", "https") and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ConfigError(
+            f"server cannot be {mask_secrets(url if '://' in url else url.rpartition('@')[2])}: "
+            "give a URL such as http://myserver:8000"
+        )
+    if parts.query or parts.fragment:
+        raise ConfigError(
+            f"the server's URL cannot hold a ? or #: a secret belongs in {TOKEN_VARIABLE}"
+        )
+    return parts.geturl()
+
+
+def transport_maker(settings: Settings) -> Callable[[], Transport]:
+    authority = str(settings.ca_file or os.environ.get("REQUESTS_CA_BUNDLE", ""))
+    if settings.ca_file:
+        try:
+            ssl.create_default_context(cafile=authority)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot read a certificate from {authority}: give --ca-file a PEM file"
+            ) from error
+    return partial(Transport, read_token(settings.token_file), authority or None)

@@ -1,0 +1,71 @@
+"""How samples become requests and replies become answers, for one kind of server."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import msgspec
+
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.link import wire
+from edge_agent.link.transport import Request
+from edge_agent.model.classifier import Classifier
+from edge_agent.model.upload import encode_upload
+from edge_agent.records import Row, Sample, finite_number
+from edge_agent.tables import find_columns
+
+
+class Dialect(Protocol):
+    """The two readers raise msgspec.DecodeError for a body that they cannot use."""
+
+    info_url: str
+    max_reply_bytes: int
+
+    def read_info(self, body: bytes) -> wire.Info: ...
+
+    def request(self, sample: Sample, info: wire.Info | None) -> Request: ...
+
+    def read_reply(self, body: bytes) -> wire.Reply: ...
+
+
+class NativeDialect:
+    """The protocol of edge-server."""
+
+    max_reply_bytes = 256_000
+
+    def __init__(self, url: str, classifier: Classifier) -> None:
+        base_url = url.rstrip("/").removesuffix(wire.CLASSIFY_PATH)
+        self.info_url = base_url + wire.INFO_PATH
+        self._classify_url = base_url + wire.CLASSIFY_PATH
+        self._features = classifier.features or ()
+        self._region = classifier.fit.region if classifier.fit else None
+
+    def read_info(self, body: bytes) -> wire.Info:
+        return wire.decode(body, wire.Info)
+
+    def request(self, sample: Sample, info: wire.Info | None) -> Request:
+        assert sample.payload is not None
+        if isinstance(sample.payload, Row):
+            features = features_for_server(sample.payload, self._features, info)
+            body, content_type = msgspec.json.encode(wire.Features(features)), "application/json"
+        else:
+            body, content_type = encode_upload(sample.payload, self._region, info)
+        headers = {
+            "Content-Type": content_type,
+            wire.SAMPLE_ID_HEADER: wire.encode_sample_id(sample.id),
+        }
+        return Request("POST", self._classify_url, body, headers)
+
+    def read_reply(self, body: bytes) -> wire.Reply:
+        return wire.decode(body, wire.Reply)
+
+
+def features_for_server(row: Row, local: Sequence[str], info: wire.Info | None) -> dict[str, float]:
+    """The columns that the server asks for, or else the local model's. No others leave."""
+    if info is None or not info.features or tuple(info.features) == local:
+        return dict(zip(local, row.values, strict=True))
+    try:
+        places = find_columns(row.columns, info.features)
+    except ConfigError as error:
+        raise SampleError(f"for the server's model, {error}") from None
+    named = zip(info.features, places, strict=True)
+    return {name: finite_number(name, row.cells[place]) for name, place in named}

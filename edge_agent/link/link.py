@@ -1,0 +1,238 @@
+"""Offloads in the background: a bounded number, each ended exactly once, by its deadline."""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any, TypeAlias
+
+from edge_agent.link.breaker import Breaker
+from edge_agent.link.client import Answer, Client
+from edge_agent.link.failure import LinkError
+from edge_agent.link.transport import Transport
+from edge_agent.records import Sample
+
+log = logging.getLogger(__name__)
+
+Ending: TypeAlias = Answer | LinkError
+
+FIRST_WINDOW = 8
+LONGEST_GREETING_S = 1.0
+COMPLAINT_INTERVAL_S = 600
+# These endings are the agent's own doing and say nothing about the server.
+_LOCAL_REASONS = ("budget", "shutdown")
+
+
+@dataclass(eq=False)
+class _Worker:
+    transport: Transport
+    jobs: SimpleQueue["_Job | None"]
+
+
+@dataclass(eq=False)
+class _Job:
+    sample: Sample | None
+    """None only meets the server."""
+    done: Callable[[Ending | None], None]
+    worker: _Worker
+    deadline_at_s: float
+    probe: bool
+    ended: bool = False
+
+
+class Link:
+    def __init__(
+        self,
+        client: Client,
+        make_transport: Callable[[], Transport],
+        deadline_s: float,
+        max_in_flight: int,
+        on_fatal: Callable[[Exception], None],
+    ) -> None:
+        self._client = client
+        self._make_transport = make_transport
+        self._deadline_s = deadline_s
+        self._max_in_flight = max_in_flight
+        self._on_fatal = on_fatal
+        self._window = min(FIRST_WINDOW, max_in_flight)
+        self._breaker = Breaker()
+        self._changed = threading.Condition()
+        self._jobs: list[_Job] = []
+        self._workers: list[_Worker] = []
+        # A stack, so that light traffic keeps to one warm connection.
+        self._idle: list[_Worker] = []
+        self._closed = threading.Event()
+        self._last_error: LinkError | None = None
+        self._complained_at_s: dict[str, float] = {}
+        self._round_trip_s: float | None = None
+        threading.Thread(target=self._enforce_deadlines, name="deadlines", daemon=True).start()
+
+    def greet(self) -> None:
+        """Meet the server now if it is quick, so that a mismatch shows before the first result."""
+        with self._changed:
+            self._start(None, lambda ending: None)
+        self.drain(LONGEST_GREETING_S)
+
+    def submit(
+        self, sample: Sample, done: Callable[[Any], None], keep_waiting: Callable[[], bool]
+    ) -> None:
+        """Offload the sample, and call `done` once with its Ending, on any thread.
+
+        While no slot is free, `keep_waiting` is asked twice a second whether to wait for one.
+        """
+        with self._changed:
+            while not (refusal := self._refusal()) and len(self._jobs) >= self._window:
+                if not keep_waiting():
+                    refusal = LinkError("busy", "every slot is taken")
+                    break
+                self._changed.wait(0.5)
+            if refusal is None:
+                self._start(sample, done)
+                return
+        done(refusal)
+
+    def drain(self, timeout_s: float) -> bool:
+        """Wait until nothing is in flight, and return whether that came about."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._jobs, timeout_s)
+
+    def close(self, grace_s: float) -> None:
+        """Give what is in flight this long to finish, then end it."""
+        self._closed.set()
+        self.drain(min(grace_s, self._deadline_s))
+        for job in list(self._jobs):
+            self._end(job, LinkError("shutdown", "the agent is stopping"), cut=True)
+        self.drain(self._deadline_s)
+        for worker in self._workers:
+            worker.jobs.put(None)
+
+    def health(self) -> dict[str, Any]:
+        with self._changed:
+            retry_in_s = max(0.0, self._breaker.retry_at_s - time.monotonic())
+            if self._breaker.is_open or retry_in_s:
+                state = "down"
+            elif self._last_error:
+                state = "failing"
+            else:
+                state = "untried" if self._round_trip_s is None else "up"
+            return {
+                "state": state,
+                "in_flight": len(self._jobs),
+                "round_trip_s": self._round_trip_s,
+                "retry_in_s": retry_in_s,
+                "problem": str(self._last_error) if self._last_error else None,
+            }
+
+    def _refusal(self) -> LinkError | None:
+        if self._closed.is_set():
+            return LinkError("shutdown", "the agent is stopping")
+        if not self._breaker.allows(time.monotonic()):
+            cause = self._last_error.reason if self._last_error else None
+            needs_a_person = cause in ("unauthorized", "tls")
+            return LinkError(
+                cause if cause and needs_a_person else "offline", "the link is resting"
+            )
+        # A name look-up cannot be cut short, so threads may outlive their jobs, up to this bound.
+        if not self._idle and len(self._workers) >= 2 * self._max_in_flight + 2:
+            return LinkError("offline", "name look-ups are hanging")
+        return None
+
+    def _start(self, sample: Sample | None, done: Callable[[Any], None]) -> None:
+        if self._idle:
+            worker = self._idle.pop()
+        else:
+            worker = _Worker(self._make_transport(), SimpleQueue())
+            self._workers.append(worker)
+            threading.Thread(target=self._work, args=(worker,), name="offload", daemon=True).start()
+        worker.transport.is_cut = False
+        job = _Job(sample, done, worker, time.monotonic() + self._deadline_s, self._breaker.start())
+        self._jobs.append(job)
+        worker.jobs.put(job)
+
+    def _work(self, worker: _Worker) -> None:
+        with contextlib.closing(worker.transport):
+            while job := worker.jobs.get():
+                self._end(job, self._attempt(job), cut=False)
+                del job  # An idle thread must not hold a frame.
+
+    def _attempt(self, job: _Job) -> Ending | None:
+        try:
+            if job.sample is None:
+                self._client.meet(job.worker.transport)
+                return None
+            return self._client.ask(job.worker.transport, job.sample)
+        except LinkError as error:
+            # Its traceback would keep the sample alive for as long as it is the last error.
+            return LinkError(error.reason, str(error), retry_after_s=error.retry_after_s)
+        except Exception as error:
+            self._on_fatal(error)
+            return LinkError("shutdown", "the agent is stopping")
+
+    def _enforce_deadlines(self) -> None:
+        while not (self._closed.is_set() and not self._jobs):
+            with self._changed:
+                job = next((job for job in self._jobs if not job.ended), None)
+            # A job that starts during the sleep falls due after it, so nothing needs to wake this.
+            wait_s = job.deadline_at_s - time.monotonic() if job else self._deadline_s
+            if job and wait_s <= 0:
+                self._end(job, LinkError("timeout", "no answer within the deadline"), cut=True)
+            else:
+                del job
+                time.sleep(min(wait_s, 1.0))
+
+    def _end(self, job: _Job, ending: Ending | None, *, cut: bool) -> None:
+        """The worker and the deadline both come here; the first of them ends the job."""
+        with self._changed:
+            first, job.ended = not job.ended, True
+            if not cut:
+                self._idle.append(job.worker)
+            elif first:
+                job.worker.transport.cut()
+            if not first:
+                return
+            self._take_note(job, ending)
+        try:
+            job.done(ending)
+        except Exception as error:
+            self._on_fatal(error)
+        with self._changed:
+            self._jobs.remove(job)
+            self._changed.notify_all()
+
+    def _take_note(self, job: _Job, ending: Ending | None) -> None:
+        if isinstance(ending, Answer):
+            self._note_answer(job, ending)
+        elif ending is None or ending.reason in _LOCAL_REASONS:
+            self._breaker.withdraw(job.probe)
+        else:
+            self._note_failure(job, ending)
+
+    def _note_answer(self, job: _Job, answer: Answer) -> None:
+        if self._breaker.is_open:
+            log.info("the server answers again")
+            self._client.forget_info()
+        self._breaker.succeed(job.probe)
+        self._last_error = None
+        previous_s = self._round_trip_s or answer.round_trip_s
+        self._round_trip_s = previous_s + 0.1 * (answer.round_trip_s - previous_s)
+        # On a thin link, uploads that share it would all miss the deadline together.
+        if answer.round_trip_s < self._deadline_s / 4:
+            self._window = min(self._window + 1, self._max_in_flight)
+        elif answer.round_trip_s > self._deadline_s / 2:
+            self._window = max(self._window - 1, 1)
+
+    def _note_failure(self, job: _Job, error: LinkError) -> None:
+        now_s, was_open = time.monotonic(), self._breaker.is_open
+        self._breaker.fail(error, job.probe, now_s)
+        self._last_error = error
+        if error.reason in ("timeout", "overloaded"):
+            self._window = max(self._window // 2, 1)
+        if now_s - self._complained_at_s.get(error.reason, -math.inf) >= COMPLAINT_INTERVAL_S:
+            self._complained_at_s[error.reason] = now_s
+            log.warning("cannot offload: %s", error)
+        if self._breaker.is_open and not was_open:
+            log.warning("answering locally until the server is back")

@@ -1,0 +1,99 @@
+"""What an offload cost: by the user's prices, or else by the server's word."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from typing import TYPE_CHECKING
+
+from edge_agent.config import Settings
+from edge_agent.errors import ConfigError
+from edge_agent.policy import Costs
+
+if TYPE_CHECKING:
+    from edge_agent.link.client import Answer
+
+log = logging.getLogger(__name__)
+
+MAX_CHANNEL_COST = 1e12
+# For the line at start-up, before anything has been measured.
+USUAL_CHANNEL_COST = 0.3
+USUAL_OFFLOAD_BYTES = 20_000
+USUAL_ROUND_TRIP_S = 0.2
+
+
+class Pricing:
+    def __init__(self, settings: Settings, binary: bool) -> None:
+        costs = settings.costs(binary)
+        prices = (costs.offload, settings.cost_per_mb, settings.cost_per_second)
+        self.by_server = all(price is None for price in prices)
+        self._per_offload, self._per_mb, self._per_second = (price or 0.0 for price in prices)
+        self._warned = False
+        if settings.cost_offload == "server" and not self.by_server:
+            raise ConfigError(
+                "--cost-offload server cannot be mixed with --cost-per-mb or --cost-per-second: "
+                "use the server's cost or your own prices"
+            )
+        unpriced = self.by_server and settings.cost_offload is None
+        if unpriced and costs.largest_error > 1 and settings.offloads:
+            raise ConfigError(
+                f"an error costs {costs.largest_error:g}, but the server's tariff assumes at most "
+                "1: give --cost-offload a price in your unit, or --cost-offload server to use the "
+                "tariff as it is"
+            )
+        varies = self.by_server or self._per_mb or self._per_second
+        self.costs = dataclasses.replace(costs, offload=None if varies else self._per_offload)
+
+    @property
+    def source(self) -> str:
+        return "the server's tariff" if self.by_server else "your prices"
+
+    def describe(self) -> str:
+        """What the prices imply, in one line."""
+        if self.costs.offload is not None:
+            return implication(self.costs, self.costs.offload)
+        if self.by_server:
+            usual = implication(self.costs, USUAL_CHANNEL_COST)
+            return f"the server prices each offload; at its usual {USUAL_CHANNEL_COST:g}, {usual}"
+        usual_cost = self._priced(USUAL_OFFLOAD_BYTES, USUAL_ROUND_TRIP_S)
+        return (
+            f"an offload of {USUAL_OFFLOAD_BYTES // 1000} kB in {USUAL_ROUND_TRIP_S:g} s costs "
+            f"{usual_cost:.3g}; at that, {implication(self.costs, usual_cost)}"
+        )
+
+    def _priced(self, size_bytes: int, round_trip_s: float) -> float:
+        return self._per_offload + self._per_mb * size_bytes / 1e6 + self._per_second * round_trip_s
+
+    def price(self, answer: Answer) -> float | None:
+        if not self.by_server:
+            return self._priced(answer.size_bytes, answer.round_trip_s)
+        cost = answer.reply.channel_cost
+        if cost is not None and 0 <= cost <= MAX_CHANNEL_COST:
+            return cost
+        if not self._warned:
+            self._warned = True
+            log.warning("the server reported no usable channel cost: set --cost-offload to a price")
+        return None
+
+
+def offloading_pays(costs: Costs, offload_cost: float) -> bool:
+    """Whether it does for the most doubtful sample possible."""
+    return offload_cost < costs.false_negative * (costs.break_even if costs.binary else 1)
+
+
+def implication(costs: Costs, offload_cost: float) -> str:
+    if not offloading_pays(costs, offload_cost):
+        return "asking the server never pays at these prices"
+    miss_from = offload_cost / costs.false_negative
+    if offload_cost == 0:
+        return "asking the server is free, so it always pays"
+    if not costs.binary:
+        return f"asks the server when an error is more than {_percent(miss_from)} likely"
+    return (
+        f"asks the server when a miss is more than {_percent(miss_from)} likely, or a false alarm "
+        f"more than {_percent(offload_cost / costs.false_positive)}"
+    )
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"

@@ -1,0 +1,150 @@
+"""One kept-alive HTTP connection that another thread can cut."""
+
+import contextlib
+import socket
+import ssl
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from edge_agent.link.failure import LinkError
+
+
+class Request(NamedTuple):
+    method: str
+    url: str
+    body: bytes = b""
+    headers: Mapping[str, str] = {}
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    size_bytes: int
+    """The body and its headers."""
+    retry_after_s: float | None
+
+
+class Transport(HTTPAdapter):
+    """Serves one thread.
+
+    A bare adapter, unlike a Session, follows no redirect and reads no cookie, proxy or .netrc, so
+    the token goes to the configured server and nowhere else.
+    """
+
+    def __init__(self, token: str | None, ca_file: str | None) -> None:
+        super().__init__(pool_connections=1, pool_maxsize=1)
+        self._headers = {"User-Agent": "edge-agent"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._verify = ca_file or True
+        self._socket: socket.socket | None = None
+        self.is_cut = False
+        self.connections_made = 0
+
+    def exchange(self, request: Request, timeout_s: float, max_reply_bytes: int) -> Response:
+        """Send the request and read the reply. The time-out bounds each wait, not the total."""
+        prepared = requests.PreparedRequest()
+        prepared.prepare(
+            request.method, request.url, self._headers | dict(request.headers), data=request.body
+        )
+        connections_before = self.connections_made
+        try:
+            with self.send(prepared, stream=True, timeout=timeout_s, verify=self._verify) as reply:
+                return _read(reply.raw, max_reply_bytes)
+        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
+            raise _failure(error, reused=self.connections_made == connections_before) from error
+
+    def cut(self) -> None:
+        """Wake the thread that is in `exchange`. No new connection opens while `is_cut` is set."""
+        self.is_cut = True
+        if handle := self._socket:
+            with contextlib.suppress(OSError):
+                handle.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        super().close()
+        self._hold(None)
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        if "ConnectionCls" not in vars(pool):
+            pool.ConnectionCls = self._reporting(pool.ConnectionCls)
+        return pool
+
+    def _reporting(self, base: Any) -> Any:
+        transport = self
+
+        class Connection(base):  # type: ignore[misc]
+            def _new_conn(self) -> socket.socket:
+                opened: socket.socket = super()._new_conn()
+                # TLS takes over the original before its handshake; a duplicate reaches it always.
+                transport._hold(opened.dup())
+                transport.connections_made += 1
+                if transport.is_cut:
+                    transport.cut()
+                return opened
+
+        return Connection
+
+    def _hold(self, handle: socket.socket | None) -> None:
+        previous, self._socket = self._socket, handle
+        if previous:
+            previous.close()
+
+
+def _read(reply: Any, max_bytes: int) -> Response:
+    declared_bytes = reply.length_remaining or 0
+    body = b"" if declared_bytes > max_bytes else reply.read(max_bytes + 1, decode_content=False)
+    if max(declared_bytes, len(body)) > max_bytes:
+        raise LinkError("malformed", f"the reply is over {max_bytes // 1000} kB")
+    # Reading to the end reveals a truncated body, and returns the connection to the pool.
+    reply.read(1, decode_content=False)
+    header_bytes = sum(len(name) + len(value) + 4 for name, value in reply.headers.items())
+    retry_after_s = _wait_s(reply.headers) if "Retry-After" in reply.headers else None
+    return Response(reply.status, body, len(body) + header_bytes, retry_after_s)
+
+
+def _wait_s(headers: Mapping[str, str]) -> float | None:
+    value = headers["Retry-After"].strip()
+    try:
+        if value.isdigit():
+            return float(value)
+        # The server's own date, where it gives one: a Pi's clock may be days out.
+        now_s = (
+            parsedate_to_datetime(headers["Date"]).timestamp() if "Date" in headers else time.time()
+        )
+        return parsedate_to_datetime(value).timestamp() - now_s
+    except (ValueError, OverflowError):
+        return None
+
+
+def _failure(error: BaseException, reused: bool) -> LinkError:
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+
+    def found(kinds: Any) -> Any:
+        return next((cause for cause in reversed(causes) if isinstance(cause, kinds)), None)
+
+    if found(urllib3.exceptions.NewConnectionError | urllib3.exceptions.ConnectTimeoutError):
+        why = getattr(found(OSError), "strerror", None) or "no answer"
+        return LinkError("unreachable", f"cannot connect: {why}", sent=False)
+    if found(TimeoutError):
+        return LinkError("timeout", "no answer within the deadline")
+    if certificate := found(ssl.SSLCertVerificationError):
+        remedy = "give the certificate of the authority that signed it with --ca-file"
+        why = f"the server's certificate is not trusted ({certificate.verify_message})"
+        return LinkError("tls", f"{why}: {remedy}", sent=False)
+    if found(ConnectionError | ssl.SSLEOFError):
+        return LinkError("unreachable", "the connection was closed", stale=reused)
+    if handshake := found(ssl.SSLError):
+        return LinkError("tls", f"TLS failed ({handshake.reason}): does the server speak https?")
+    return LinkError(
+        "malformed", f"the reply is not whole, valid HTTP ({type(causes[-1]).__name__})"
+    )

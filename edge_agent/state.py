@@ -1,0 +1,123 @@
+"""The state folder: who may use it, what it holds, and whose learning that is."""
+
+import fcntl
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from edge_agent.errors import ConfigError
+from edge_agent.ledger import Ledger
+from edge_agent.policy import Policy
+from edge_agent.store import DamagedError, Store
+
+log = logging.getLogger(__name__)
+
+STATE_FILE = "state.json"
+MAX_SET_ASIDE = 5
+
+
+class Saved(msgspec.Struct):
+    identity: dict[str, str]
+    """Fingerprints of what the learning depends on, by the words that name each to the user."""
+    policies: dict[str, dict[str, Any]] = {}
+    """Every policy that has run here: trying another one loses nothing."""
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    status: dict[str, Any] = {}
+
+
+def read_saved(store: Store) -> Saved | None:
+    content = store.read()
+    try:
+        return None if content is None else msgspec.convert(content, Saved)
+    except msgspec.ValidationError as error:
+        raise DamagedError(f"{store.path} does not hold an agent's state") from error
+
+
+class StateFolder:
+    def __init__(self, path: Path, identity: dict[str, str]) -> None:
+        self.path = path
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            # The folder itself is locked: that needs no free space, and ends with the process.
+            self._lock = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise ConfigError(f"cannot use the state folder {path}: {error.strerror}") from error
+        try:
+            self._claim()
+            self._store = Store(path / STATE_FILE)
+            self._saved = self._load(identity) or Saved(identity)
+        except BaseException:
+            self.close()
+            raise
+        self.budget_store = Store(path / "budget.json")
+        self.ledger = self._saved.ledger
+
+    def restored(self, build: Callable[[], Policy]) -> Policy:
+        policy = build()
+        try:
+            if policy.name in self._saved.policies:
+                policy.restore(self._saved.policies[policy.name])
+        except (ValueError, KeyError, TypeError) as error:
+            log.warning(
+                "the saved state of %s is unusable (%s): starting afresh", policy.name, error
+            )
+            return build()
+        return policy
+
+    def snapshot(self, policy: Policy, status: dict[str, Any]) -> dict[str, Any]:
+        """A copy that `save` can write while the agent works on."""
+        self._saved.policies[policy.name] = policy.state()
+        self._saved.status = status
+        content: dict[str, Any] = msgspec.to_builtins(self._saved)
+        return content
+
+    def save(self, snapshot: dict[str, Any]) -> bool:
+        return self._store.write(snapshot)
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def _claim(self) -> None:
+        if not os.access(self.path, os.W_OK):
+            raise ConfigError(f"cannot write to the state folder {self.path}: choose another")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                f"another agent is using the state folder {self.path}: give each its own"
+            ) from None
+
+    def _load(self, identity: dict[str, str]) -> Saved | None:
+        try:
+            saved = read_saved(self._store)
+        except DamagedError as error:
+            self._set_aside(str(error))
+            return None
+        if saved is None or saved.identity == identity:
+            return saved
+        changed = [name for name in identity if saved.identity.get(name) != identity[name]]
+        self._set_aside(f"the {' and the '.join(changed)} changed")
+        return None
+
+    def _set_aside(self, why: str) -> None:
+        numbers = sorted(
+            int(old.suffix[1:])
+            for old in self.path.glob("set-aside.*")
+            if old.suffix[1:].isdecimal()
+        )
+        folder = self.path / f"set-aside.{max(numbers, default=0) + 1}"
+        try:
+            self._store.move_to(folder)
+        except OSError as error:
+            log.warning(
+                "%s: starting afresh (cannot set the old state aside: %s)", why, error.strerror
+            )
+            return
+        log.warning("%s: starting afresh, with the old state set aside in %s", why, folder)
+        for number in numbers[: 1 - MAX_SET_ASIDE]:
+            shutil.rmtree(self.path / f"set-aside.{number}", ignore_errors=True)
