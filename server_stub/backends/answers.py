@@ -1,5 +1,6 @@
 """True labels by sample id: the papers' perfect server."""
 
+import logging
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,6 +13,8 @@ from edge_agent.model.images import IMAGE_SUFFIXES
 from edge_agent.tables import Table, open_table
 from server_stub.backends.base import Backend, Query, each, listed_labels
 from server_stub.config import ServerSettings
+
+log = logging.getLogger(__name__)
 
 LABEL_COLUMNS = ("label", "class", "category")
 CLASS_NAME_COLUMNS = ("name", "class name", "label name", "class", "category")
@@ -39,8 +42,11 @@ class AnswersBackend(Backend):
             raise ConfigError(f"{path} has no labels in its column {table.columns[label_place]}")
 
         id_place = table.find("id")
-        ids = (str(n) if id_place is None else row[id_place] for n, (_, row) in enumerate(rows, 1))
-        self._of_row = _by_id(path, rows, list(ids), labels)
+        ids = [
+            (id_place is not None and cells[id_place]) or str(number)
+            for number, (_, cells) in enumerate(rows, 1)
+        ]
+        self._of_row = _by_id(path, rows, ids, labels)
         file_place = _file_column(table, label_place, rows[0][1])
         self._of_file: dict[PathParts, str] = {}
         if file_place is not None:
@@ -49,7 +55,9 @@ class AnswersBackend(Backend):
         for parts in self._of_file:
             self._paths_by_name[parts[-1]].append(parts)
 
-        self.info = Info(labels=list(dict.fromkeys(filter(None, [*listed, *labels]))))
+        classes = list(dict.fromkeys(filter(None, [*listed, *labels])))
+        _warn_of_near_twins(path, classes)
+        self.info = Info(labels=classes)
         self.description = (
             f"answering from {path}: {sum(map(bool, labels)):,} labels "
             f"in its column {table.columns[label_place]}"
@@ -100,23 +108,38 @@ def _prefer_names(table: Table, rows: Rows) -> int:
     """Where the labels are class numbers and another column spells each one out, use that."""
     numbers = table.places[0]
     labelled = [cells for _, cells in rows if cells[numbers]]
-    if all(_whole(cells[numbers]).isdecimal() for cells in labelled):
+    numbered = [cells for cells in labelled if _whole(cells[numbers]).isdecimal()]
+    if 2 * len(numbered) > len(labelled):
         for names in map(table.find, CLASS_NAME_COLUMNS):
-            # In a table of just names and labels, the names are the files'.
-            if names is not None and len(table.columns) > 2:
-                pairs = {(_whole(cells[numbers]), cells[names]) for cells in labelled}
-                if len(pairs) == len(dict(pairs)):
+            if names is not None:
+                pairs = {(_whole(cells[numbers]), cells[names]) for cells in numbered}
+                one_name_each = len(pairs) == len(dict(pairs))
+                # Not all need differ: ImageNet has two classes called `crane`.
+                mostly_distinct = 2 * len({name for _, name in pairs if name}) > len(pairs)
+                if one_name_each and mostly_distinct and not _is_image(numbered[0][names]):
                     return names
     return numbers
 
 
+def _is_image(cell: str) -> bool:
+    return Path(cell).suffix.lower() in IMAGE_SUFFIXES
+
+
+def _warn_of_near_twins(path: Path, labels: Sequence[str]) -> None:
+    """They may be meant: ImageNet's `Cardigan` is a dog, and its `cardigan` is not."""
+    spellings: dict[str, str] = {}
+    for label in labels:
+        other = spellings.setdefault(unicodedata.normalize("NFKC", label).lower().strip("."), label)
+        if other != label:
+            log.warning(
+                "%s has both %.60r and %.60r: they count as two classes", path, other, label
+            )
+            return
+
+
 def _file_column(table: Table, label_place: int, first_row: Sequence[str]) -> int | None:
     """The column that names image files, whatever its heading."""
-    places = [
-        place
-        for place, cell in enumerate(first_row)
-        if Path(cell).suffix.lower() in IMAGE_SUFFIXES and place != label_place
-    ]
+    places = [at for at, cell in enumerate(first_row) if _is_image(cell) and at != label_place]
     if len(places) == 1:
         return places[0]
     named = (table.find(name) for name in ID_COLUMNS)
@@ -127,7 +150,7 @@ def _file_column(table: Table, label_place: int, first_row: Sequence[str]) -> in
 
 
 def _label(cell: str, listed: Sequence[str], where: str) -> str:
-    label = _whole(cell)
+    label = unicodedata.normalize("NFC", cell if cell in listed else _whole(cell))
     if len(label) > MAX_LABEL_CHARACTERS:
         raise ConfigError(f"{where}: the label is over {MAX_LABEL_CHARACTERS} characters long")
     if listed and label.isdecimal() and label not in listed:
@@ -151,12 +174,14 @@ def _by_id(
 
 
 def _whole(cell: str) -> str:
-    """Spreadsheets and pandas write the class 3 as 3.0."""
-    number = re.fullmatch(r"(-?\d+)[.,]0+", cell)
-    return number[1] if number else cell
+    """Spreadsheets and pandas write 3 as 3.0, and NumPy as 3.000e+00. But 3,000 is not 3."""
+    if re.fullmatch(r"-?\d{1,15}[.,]00?|-?\d(\.\d+)?[eE]\+0\d", cell):
+        number = float(cell.replace(",", "."))
+        return str(int(number)) if number.is_integer() else cell
+    return cell
 
 
 def _parts(sample_id: str) -> PathParts:
     # A table made on Windows has backslashes, and macOS decomposes the accents in file names.
-    path = unicodedata.normalize("NFC", sample_id.strip()).replace("\\", "/")
+    path = unicodedata.normalize("NFC", _whole(sample_id.strip())).replace("\\", "/")
     return tuple(part for part in path.split("/") if part not in ("", ".")) or (path,)

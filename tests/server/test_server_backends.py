@@ -110,6 +110,7 @@ def test_answers_never_guess_between_files(write):
     [
         ("x,path,spam\n5,2,1\n\n6,1,0.0\n7,3,\n8,3,1\n", {"1": "1", "2": "0", "4": "1"}),
         ("ID,x,Spam\n2,5,1\n1,6,0\n", {"2": "1", "1": "0"}),
+        ("id,spam\n7.0,1.000e+00\n,0\n", {"7": "1", "7.0": "1", "2": "0"}),
     ],
 )
 def test_answers_for_rows_go_by_id_or_else_by_number(write, table, expected):
@@ -117,6 +118,17 @@ def test_answers_for_rows_go_by_id_or_else_by_number(write, table, expected):
     assert {key: ask(backend, {}, key).label for key in expected} == expected
     with pytest.raises(SampleError):
         ask(backend, {}, "3")
+
+
+@pytest.mark.parametrize("categories", ["aaa", "abc", ["", "", ""]])
+def test_a_column_that_does_not_spell_out_the_numbers_is_no_label(write, categories):
+    table = "label,category\n0,{}\n1,{}\n1,{}\n".format(*categories)
+    assert load(answers=write("a.csv", table)).info.labels == ["0", "1"]
+
+
+def test_labels_that_differ_only_in_case_stay_apart_with_a_warning(write, caplog):
+    assert load(answers=write("a.csv", "label\ncat\nCat\n")).info.labels == ["cat", "Cat"]
+    assert "both 'cat' and 'Cat'" in caplog.text
 
 
 def test_numbered_answers_take_their_names_from_labels(write):
