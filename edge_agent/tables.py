@@ -218,8 +218,9 @@ class Table:
                 found = len(folded.intersection(map(_fold, names)))
                 if (found, len(names)) > best[:2]:
                     best = (found, len(names), line, delimiter)
-            # A line of numbers means that the rows have begun: a stream must not be waited for.
-            if best[0] == len(folded) or re.fullmatch(r"[-+.\d ]+([,;\t|][-+.\deE ]+)+", line):
+            # Once the rows have begun, a stream must not be waited for.
+            numbers = sum(bool(_readings(cell)) for cell in _names(line, best[3]))
+            if best[0] == len(folded) or numbers >= max(2, best[0] or best[1]):
                 break
         if best[0] < 0:
             raise ConfigError(f"{self.name} is empty: it needs a header and rows")

@@ -10,7 +10,8 @@ from edge_agent.sources.live import LiveSource
 
 SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "tcp", "udp")
 
-_HOST_FIRST = re.compile(r"([^/?#@]*@)?([\w.-]+|\[[^]]+\])(:\d+)?[/?]")
+# An @ that follows a well-formed host and then a `key=`, or a host and no colon, ends no login.
+_HOST_THEN_SETTINGS = re.compile(r"([^/?#]*@)?([\w.-]+|\[[^]]+\])(:\d+)?[/?][^@]*=|[^:@]*/")
 
 
 def open_camera(name: str, fps: float | None, idle: Idle) -> LiveSource:
@@ -33,9 +34,8 @@ def _clean_url(url: str) -> str:
             f"cannot read a camera over {scheme}://: give a URL that starts with "
             f"{', '.join(SCHEMES)}, or a file's plain path"
         )
-    # An @ after a well-formed host belongs to the path or the query.
-    start = _HOST_FIRST.match(rest)
-    end_of_login = rest.rfind("@", 0, start.end() if start else None)
-    login = quote(rest[: max(end_of_login, 0)], safe=":%")
+    start = _HOST_THEN_SETTINGS.match(rest)
+    end_of_login = max(rest.rfind("@", 0, start.end() if start else None), 0)
+    login = quote(rest[:end_of_login], safe=":%")
     login = re.sub(r"%(?![0-9a-fA-F]{2})", "%25", login)
-    return f"{scheme.lower()}://{login}{rest[max(end_of_login, 0) :].replace(' ', '%20')}"
+    return f"{scheme.lower()}://{login}{rest[end_of_login:].replace(' ', '%20')}"

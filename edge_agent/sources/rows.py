@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -103,14 +103,14 @@ def _with_decimal_points(table: tables.Table, cells: Sequence[str]) -> list[str]
 
 class _JsonRows:
     def __init__(self, features: Sequence[str], name: str) -> None:
-        self._features = features
         self._name = name
-        self._layout = lru_cache(maxsize=8)(self._find_layout)
+        self._places = lru_cache(maxsize=8)(partial(tables.find_columns, wanted=features))
+        self._id_place = lru_cache(maxsize=8)(partial(tables.find_column, name="id"))
 
     def check_columns(self, first_line: str) -> None:
         """The first object stands for a header. If it is unreadable, it fails alone."""
         try:
-            self._layout(tuple(_read_object(first_line)))
+            self._places(tuple(_read_object(first_line)))
         except ConfigError as error:
             raise ConfigError(f"{self._name}: {error}") from None
         except SampleError:
@@ -125,19 +125,16 @@ class _JsonRows:
             sample_id = str(count)
             try:
                 record = _read_object(line)
-                sample_id = _json_id(record.get("id"), sample_id)
                 columns, cells = tuple(record), list(record.values())
-                places, id_place = self._layout(columns)
-                if id_place is not None:
-                    sample_id = _json_id(cells[id_place], sample_id)
+                id_place = self._id_place(columns)
+                if id_place is not None and cells[id_place] not in (None, ""):
+                    sample_id = str(cells[id_place])
+                places = self._places(columns)
                 values = [_json_number(columns[place], cells[place]) for place in places]
             except (SampleError, ConfigError) as error:
                 yield Sample(sample_id, error=f"line {line_number}: {error}")
             else:
                 yield Sample(sample_id, Row(values, columns, cells))
-
-    def _find_layout(self, columns: tuple[str, ...]) -> tuple[list[int], int | None]:
-        return tables.find_columns(columns, self._features), tables.find_column(columns, "id")
 
 
 def _read_object(line: str) -> dict[str, object]:
@@ -147,10 +144,6 @@ def _read_object(line: str) -> dict[str, object]:
         return _decode_object(line)
     except (msgspec.DecodeError, RecursionError) as error:
         raise SampleError(f"not a JSON object: {error}") from None
-
-
-def _json_id(value: object, otherwise: str) -> str:
-    return otherwise if value is None or value == "" else str(value)
 
 
 def _json_number(column: str, value: object) -> float:

@@ -75,7 +75,7 @@ class VideoFile(Source):
         try:
             for packet in self._container.demux(self._stream):
                 try:
-                    yield from packet.decode()
+                    yield from ["a frame is cut short"] if packet.is_corrupt else packet.decode()
                 except av.FFmpegError as error:
                     yield str(error.strerror)
         except av.FFmpegError as error:
