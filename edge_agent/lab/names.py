@@ -68,11 +68,13 @@ def _chosen(table: Table, names: Sequence[str], positive: Sequence[str]) -> set[
     vocabulary = Vocabulary([_key(table, fold(name)) for name in names], {})
     chosen = set()
     for wanted in positive:
-        if not (places := vocabulary.find(_key(table, fold(wanted)))):
+        if not (places := _find(vocabulary, _key(table, fold(wanted)))):
             raise ConfigError(
                 f"--positive {wanted:.40} is not among the labels of {table.name}: {_some(names)}"
             )
         chosen |= {names[place] for place in places}
+    if len(negative := [name for name in names if name not in chosen]) > 1:
+        log.warning("%d labels count as negative: %s", len(negative), _some(negative))
     return chosen
 
 
@@ -83,13 +85,13 @@ def same_class(table: Table, predictions: Names, labels: Names) -> NDArray[np.bo
         {_number(table, name) is None for name in names if name not in NO_VALUE}
         for names in (local, true)
     ]
-    if kinds[0].isdisjoint(kinds[1]):
+    if kinds in ([{True}, {False}], [{False}, {True}]):
         raise ConfigError(
             f"{table.name} has predictions such as {_some(local)} and labels such as "
             f"{_some(true)}: use names in both columns, or numbers in both"
         )
     vocabulary = Vocabulary([_key(table, name) for name in local], {})
-    meanings = [frozenset(vocabulary.find(_key(table, name))) for name in true]
+    meanings = [_find(vocabulary, _key(table, name)) for name in true]
     keys = predictions.codes().astype(np.int64) * len(true) + labels.codes()
     distinct, rows = np.unique(keys, return_inverse=True)
     pairs = [divmod(key, len(true)) for key in distinct.tolist()]
@@ -100,6 +102,16 @@ def same_class(table: Table, predictions: Names, labels: Names) -> NDArray[np.bo
     elif not any(right):
         log.warning("no prediction matches its label: do both columns use the same names?")
     return np.array(right)[rows]
+
+
+def _find(vocabulary: Vocabulary, name: str) -> set[int]:
+    """A trace lists only the classes that occurred, so two full names must agree in full."""
+    labels = vocabulary.labels
+    return {
+        place
+        for place in vocabulary.find(name)
+        if labels[place] == name or "," not in name or "," not in labels[place]
+    }
 
 
 def _key(table: Table, name: str) -> str:

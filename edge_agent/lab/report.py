@@ -61,7 +61,7 @@ def report_page(
             f"<p>{escape(summary.describe_optimum(runs))}</p>",
             _section(
                 "Cost over time",
-                "A policy pays for exploring early on. Where its regret levels off, it has learned.",
+                "Exploring is paid for early. A policy has learned once its regret levels off.",
                 _cost_over_time(runs),
             ),
             _section(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.lab.names import Names, binary_truth, same_class
-from edge_agent.lab.writer import TraceWriter
+from edge_agent.lab.writer import NO_VALUE, TraceWriter
 from edge_agent.policy import LEVELS
 from edge_agent.tables import Table, open_table
 
@@ -115,7 +115,7 @@ class _Columns:
                 self.scores.append(self._score(cells[score]))
                 column = "cost"
                 if cost is not None:
-                    self.costs.append(table.number(cells[cost]) if cells[cost] else nan)
+                    self.costs.append(nan if cells[cost] in NO_VALUE else table.number(cells[cost]))
             except SampleError as error:
                 raise ConfigError(f"{table.name}, line {line}, column {column}: {error}") from None
             self.labels.add(cells[label])
