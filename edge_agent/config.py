@@ -147,23 +147,36 @@ class _LinkSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class _OpenInferenceSettings:
+    server_labels: Path | None = option(None, "FILE", "for a /v2/models/ server: its class names")
+    server_mean: tuple[float, ...] = option((), "N", "its --mean", expected="one or three numbers")
+    server_std: tuple[Positive, ...] = option((), "N", "its --std", expected="numbers above 0")
+    server_resize: ResizeMode = option("squash", "MODE", "its --resize")
+    server_input: str | None = option(
+        None, "SPEC", "its input, unless it lists it, such as 'input FP32 1x3x224x224'"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class _OutputSettings:
     output: Path | None = option(None, "FILE", "append results here, as JSON Lines")
     record: Path | None = option(None, "FILE", "append a trace here, for `edge-agent replay`")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(_OutputSettings, _LinkSettings, PolicySettings, _RunSettings, ModelSettings):
+class Settings(
+    _OutputSettings,
+    _OpenInferenceSettings,
+    _LinkSettings,
+    PolicySettings,
+    _RunSettings,
+    ModelSettings,
+):
     """Everything that `edge-agent` can be told."""
 
-    def __post_init__(self) -> None:
-        if self.region:
-            left, top, right, bottom = self.region if len(self.region) == 4 else (0, 0, 0, 0)
-            if left >= right or top >= bottom:
-                raise ConfigError(
-                    "region must be four fractions: left, top, right, bottom, "
-                    "such as 0.25 0.25 0.75 0.75 for the middle"
-                )
+    @property
+    def speaks_open_inference(self) -> bool:
+        return "/v2/models/" in (self.server or "")
 
     @property
     def offloads(self) -> bool:

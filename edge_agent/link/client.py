@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -25,6 +26,8 @@ PACKET_OVERHEAD = 1.08
 EXCHANGE_OVERHEAD_BYTES = 400
 TLS_HANDSHAKE_BYTES = 6000
 COMMON_HEADER_BYTES = 200
+# The budget sets this much aside for a reply before the request leaves.
+LEAST_REPLY_BYTES, SCORE_BYTES = 2000, 32
 
 
 class Answer(NamedTuple):
@@ -50,19 +53,24 @@ class Client:
         self._on_info = on_info
         self._info_lock = threading.Lock()
         self._info_expires_s = 0.0
-        self._reply_allowance_bytes = 2000
+        self._reply_allowance_bytes = LEAST_REPLY_BYTES
         self.info: wire.Info | None = None
 
     def ask(self, transport: Transport, sample: Sample) -> Answer:
         """Return the server's answer, or raise LinkError."""
-        self.meet(transport)
+        try:
+            self.meet(transport)
+        except LinkError as error:
+            # A budget too small for the server's description may still cover a sample.
+            if error.reason != "budget":
+                raise
         try:
             request = self._dialect.request(sample, self.info)
         except SampleError as error:
             raise LinkError("rejected", str(error)) from error
         try:
             started_s = time.monotonic()
-            response = self._send(transport, request, self._dialect.max_reply_bytes)
+            response = self._send(transport, request)
             round_trip_s = time.monotonic() - started_s
             reply = self._read(response)
         except LinkError as error:
@@ -70,7 +78,7 @@ class Client:
             if self.info is None and error.reason not in ("rejected", "budget"):
                 self.forget_info()
             raise
-        self._reply_allowance_bytes = max(self._reply_allowance_bytes, response.size_bytes)
+        self._allow_reply(response.size_bytes)
         return Answer(reply, _size_bytes(request) + response.size_bytes, round_trip_s)
 
     def meet(self, transport: Transport) -> None:
@@ -78,24 +86,30 @@ class Client:
         with self._info_lock:
             if time.monotonic() < self._info_expires_s:
                 return
-            response = self._send(transport, Request("GET", self._dialect.info_url), MAX_INFO_BYTES)
-            if response.status == 401 or response.retry_after_s is not None:
-                raise _status_error(response)
-            if response.status == 200:
-                self._take_info(response.body)
+            if info := self._dialect.meet(partial(self._fetch, transport)):
+                self._on_info(info)
+                self.info = info
+                self._allow_reply(LEAST_REPLY_BYTES + SCORE_BYTES * len(info.labels or ()))
             self._info_expires_s = time.monotonic() + INFO_LIFETIME_S
 
     def forget_info(self) -> None:
         """The server that comes back may run another model."""
         self._info_expires_s = 0.0
 
-    def _take_info(self, body: bytes) -> None:
+    def _allow_reply(self, size_bytes: int) -> None:
+        size_bytes = min(size_bytes, self._dialect.max_reply_bytes)
+        self._reply_allowance_bytes = max(self._reply_allowance_bytes, size_bytes)
+
+    def _fetch(
+        self, transport: Transport, url: str, kind: type[wire.Message]
+    ) -> wire.Message | None:
+        response = self._send(transport, Request("GET", url))
+        if response.status == 401 or response.retry_after_s is not None:
+            raise _status_error(response)
         try:
-            info = self._dialect.read_info(body)
+            return wire.decode(response.body, kind) if response.status == 200 else None
         except msgspec.DecodeError:
-            return
-        self._on_info(info)
-        self.info = info
+            return None
 
     def _read(self, response: Response) -> wire.Reply:
         if response.status != 200:
@@ -109,21 +123,25 @@ class Client:
                 detail = f"the reply is no answer: {error}"
             raise LinkError("malformed", detail) from error
 
-    def _send(self, transport: Transport, request: Request, max_reply_bytes: int) -> Response:
+    def _send(self, transport: Transport, request: Request) -> Response:
         try:
-            return self._send_once(transport, request, max_reply_bytes)
+            return self._send_once(transport, request)
         except LinkError as error:
             if not error.stale:
                 raise
-        return self._send_once(transport, request, max_reply_bytes)
+        return self._send_once(transport, request)
 
-    def _send_once(self, transport: Transport, request: Request, max_reply_bytes: int) -> Response:
+    def _send_once(self, transport: Transport, request: Request) -> Response:
         if transport.is_cut:
             raise LinkError("timeout", "no answer within the deadline")
         handshake_bytes = TLS_HANDSHAKE_BYTES if request.url.startswith("https:") else 0
         sent_bytes = _size_bytes(request)
-        most_bytes = _metered(sent_bytes + self._reply_allowance_bytes) + handshake_bytes
         offloads = int(request.method == "POST")
+        allowance_bytes = (
+            self._reply_allowance_bytes if offloads else self._dialect.usual_info_bytes
+        )
+        max_reply_bytes = self._dialect.max_reply_bytes if offloads else MAX_INFO_BYTES
+        most_bytes = _metered(sent_bytes + allowance_bytes) + handshake_bytes
         if not self._budget.claim(offloads, most_bytes):
             raise LinkError("budget", "the budget is spent")
         connections_before = transport.connections_made

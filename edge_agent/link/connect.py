@@ -42,7 +42,18 @@ def _require_same_kind(classifier: Classifier, info: wire.Info) -> None:
 
 
 def dialect_for(settings: Settings, classifier: Classifier) -> Dialect:
-    return NativeDialect(server_url(settings), classifier)
+    url = server_url(settings)
+    if settings.speaks_open_inference:
+        from edge_agent.link.open_inference import OpenInferenceDialect
+
+        return OpenInferenceDialect(url, classifier, settings)
+    for name in ("server_labels", "server_mean", "server_std", "server_input"):
+        if getattr(settings, name):
+            raise ConfigError(
+                f"--{name.replace('_', '-')} is for a URL that ends in /v2/models/NAME: remove it, "
+                "since edge-server knows its own model"
+            )
+    return NativeDialect(url, classifier)
 
 
 def server_url(settings: Settings) -> str:

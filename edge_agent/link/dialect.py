@@ -14,33 +14,39 @@ from edge_agent.records import Row, Sample, finite_number
 from edge_agent.tables import find_columns
 
 
+class Fetch(Protocol):
+    def __call__(self, url: str, kind: type[wire.Message]) -> wire.Message | None:
+        """GET a message, or None if the server answers with anything else."""
+
+
 class Dialect(Protocol):
-    """The two readers raise msgspec.DecodeError for a body that they cannot use."""
-
-    info_url: str
     max_reply_bytes: int
+    usual_info_bytes: int
 
-    def read_info(self, body: bytes) -> wire.Info: ...
+    def meet(self, fetch: Fetch) -> wire.Info | None:
+        """Find out what the server takes."""
 
     def request(self, sample: Sample, info: wire.Info | None) -> Request: ...
 
-    def read_reply(self, body: bytes) -> wire.Reply: ...
+    def read_reply(self, body: bytes) -> wire.Reply:
+        """Raises msgspec.DecodeError for a body that is no answer."""
 
 
 class NativeDialect:
     """The protocol of edge-server."""
 
     max_reply_bytes = 256_000
+    usual_info_bytes = 40_000
 
     def __init__(self, url: str, classifier: Classifier) -> None:
         base_url = url.rstrip("/").removesuffix(wire.CLASSIFY_PATH)
-        self.info_url = base_url + wire.INFO_PATH
+        self._info_url = base_url + wire.INFO_PATH
         self._classify_url = base_url + wire.CLASSIFY_PATH
         self._features = classifier.features or ()
         self._region = classifier.fit.region if classifier.fit else None
 
-    def read_info(self, body: bytes) -> wire.Info:
-        return wire.decode(body, wire.Info)
+    def meet(self, fetch: Fetch) -> wire.Info | None:
+        return fetch(self._info_url, wire.Info)
 
     def request(self, sample: Sample, info: wire.Info | None) -> Request:
         assert sample.payload is not None

@@ -34,6 +34,11 @@ class Pricing:
                 "--cost-offload server cannot be mixed with --cost-per-mb or --cost-per-second: "
                 "use the server's cost or your own prices"
             )
+        if self.by_server and settings.speaks_open_inference and settings.offloads:
+            raise ConfigError(
+                "an Open Inference server reports no cost: give --cost-offload a price, "
+                "or --cost-per-mb or --cost-per-second"
+            )
         unpriced = self.by_server and settings.cost_offload is None
         if unpriced and costs.largest_error > 1 and settings.offloads:
             raise ConfigError(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError
-from edge_agent.model.runtime import Model, Normalisation, Quantization
+from edge_agent.model.runtime import Model, Normalisation, Quantization, TensorSpec
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +67,21 @@ def settle_normalisation(model: Model, given: Normalisation, channels: int) -> N
         )
     if embedded and not np.allclose(_extremes(given), _extremes(embedded), atol=0.02):
         log.warning("%s overrides the %s in %s", as_flags(given), as_flags(embedded), model.name)
+    return given
+
+
+def settle_remote_normalisation(
+    spec: TensorSpec, given: Normalisation, channels: int
+) -> Normalisation:
+    """For a model on another server, of which only the input's type is known."""
+    try:
+        if spec.dtype == np.uint8:
+            if given.mean or given.std:
+                raise ConfigError("it takes plain UINT8 pixels: leave out --mean and --std")
+            return _RAW
+        _check_given(given, channels)
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("--", "--server-")) from None
     return given
 
 

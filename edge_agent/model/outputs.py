@@ -62,6 +62,17 @@ class OutputReader:
         return output.ravel().astype(np.float32, copy=False)
 
 
+def probabilities_from_scores(scores: Probabilities) -> Probabilities:
+    """For a model on another server, whose graph is out of sight: judge by the values."""
+    if len(scores) == 1:
+        if not 0 <= scores.item() <= 1:
+            raise ConfigError("the server's one output is no probability: end it with a sigmoid")
+        return _both_sides(scores)
+    # A dequantized softmax can sum to well under 1, but logits have no reason to stay below it.
+    are_probabilities = scores.min() >= 0 and scores.sum() < 1 + _SUM_TOLERANCE
+    return scores if are_probabilities else _softmax(scores)
+
+
 def _softmax(logits: Probabilities) -> Probabilities:
     powers: Probabilities = np.exp(logits - logits.max())
     powers /= powers.sum()
