@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import difflib
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -125,11 +126,11 @@ def _check(schema: type[Any], given: Mapping[str, Any], config: Path | None) -> 
             continue
         try:
             value = _convert(raw, field)
-        except (ValueError, TypeError, msgspec.ValidationError):
+        except (ValueError, TypeError, OverflowError, RuntimeError, msgspec.ValidationError):
             expected = field.metadata["expected"] or _describe(field)
             name = field.name if config else f"{field.name} (--{field.name.replace('_', '-')})"
-            shown = mask_secrets(f"{raw!s:.80}" if isinstance(raw, str) else "that value")
-            raise ConfigError(f"{where}{name} cannot be {shown}: give {expected}") from None
+            shown = mask_secrets(str(raw)) if isinstance(raw, str | int | float) else "that value"
+            raise ConfigError(f"{where}{name} cannot be {shown:.80}: give {expected}") from None
         checked[field.name] = _beside(config, value, field) if config else value
     return checked
 
@@ -145,6 +146,8 @@ def _convert(raw: Any, field: dataclasses.Field[Any]) -> Any:
     elif origin is dict and not isinstance(raw, dict):
         raw = dict(str(pair).split("=", 1) for pair in raw)
     elif isinstance(raw, str):
+        if "\0" in raw:
+            raise ValueError("no path or name holds one")
         raw = _typed(raw, field)
     value = msgspec.convert(raw, field.type, strict=False, dec_hook=_path)
     for number in value if isinstance(value, tuple) else (value,):
@@ -198,6 +201,6 @@ def _beside(config: Path, value: Any, field: dataclasses.Field[Any]) -> Any:
     """Paths in a configuration file mean the same whichever folder the program starts in."""
     if isinstance(value, Path):
         return config.parent / value
-    if field.metadata["maybe_path"] and (path := config.parent / Path(value).expanduser()).exists():
-        return str(path)
+    if field.metadata["maybe_path"] and value and not value.startswith("~"):
+        return str(config.parent / value) if os.access(config.parent / value, os.F_OK) else value
     return value

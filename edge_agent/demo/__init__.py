@@ -9,7 +9,7 @@ from edge_agent.access import read_token
 from edge_agent.agent import Agent
 from edge_agent.config import Settings
 from edge_agent.demo.samples import DemoSamples, Scorecard
-from edge_agent.demo.server import demo_server
+from edge_agent.demo.server import loopback_server
 from edge_agent.demo.summary import summarize
 from edge_agent.errors import ConfigError
 from edge_agent.link.pricing import implication
@@ -38,8 +38,8 @@ def run_demo(settings: Settings) -> int:
     )
     own_server = settings.server is None
     token = read_token(settings.token_file)
-    server = demo_server(LARGE_MODEL, OFFLOAD_COST, token) if own_server else None
-    with server or nullcontext(settings.server) as url:
+    options = ["--model", LARGE_MODEL, "--cost-per-request", str(OFFLOAD_COST)]
+    with loopback_server(options, token) if own_server else nullcontext(settings.server) as url:
         agent = Agent(dataclasses.replace(settings, server=url))
         samples, scorecard = DemoSamples(settings.seed), Scorecard()
         agent.add_output(scorecard)

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from edge_agent.access import TOKEN_VARIABLE
@@ -22,12 +22,11 @@ _FOR_SYSTEMD = ("NOTIFY_SOCKET", "WATCHDOG_USEC")
 
 
 @contextmanager
-def demo_server(model: str, cost_per_request: float, token: str | None) -> Iterator[str]:
+def loopback_server(options: Sequence[str], token: str | None) -> Iterator[str]:
     """Yield the URL of a server on loopback."""
     environment = {name: value for name, value in os.environ.items() if name not in _FOR_SYSTEMD}
-    options = ["--model", model, "--port", "0", "--cost-per-request", str(cost_per_request)]
     with subprocess.Popen(
-        [sys.executable, "-P", "-c", _LAUNCHER, *options],
+        [sys.executable, "-P", "-c", _LAUNCHER, "--port", "0", *options],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -1,0 +1,226 @@
+"""Every sample gets one answer, whatever the server does."""
+
+import json
+import socket
+import threading
+import time
+from email.utils import formatdate
+
+import pytest
+import trustme
+
+from edge_agent import ConfigError
+from edge_agent.link import breaker
+from support.agents import coat_agent, picture, wait_for
+from support.mock_server import ANSWER, MockServer, held, raw_bytes, refusing_url, reply, trickle
+from support.servers import running_server
+
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+FAULTS = {
+    "server error": (reply({"error": "broken"}, 500), "error"),
+    "overloaded": (reply(b"", 503), "overloaded"),
+    "too large": (reply({"error": "too large"}, 413), "rejected"),
+    "wrong token": (reply(b"", 401), "unauthorized"),
+    "captive portal": (reply(b"<html>Log in to the hotel</html>"), "malformed"),
+    "no label": (reply({"confidence": 1}), "malformed"),
+    "label not text": (reply({"label": ["coat"]}), "malformed"),
+    "label not utf-8": (reply(b'{"label": "\xff"}'), "malformed"),
+    "cost not a number": (reply(b'{"label": "coat", "channel_cost": NaN}'), "malformed"),
+    "cost overflows": (reply(b'{"label": "coat", "channel_cost": 1e999}'), "malformed"),
+    "impossible score": (reply(ANSWER | {"scores": {"coat": 7}}), "malformed"),
+    "deep nesting": (reply(b'{"x":' + b"[" * 100_000), "malformed"),
+    "oversized": (reply(ANSWER | {"padding": "x" * 300_000}), "malformed"),
+    "oversized chunks": (raw_bytes(CHUNKED + b"80000\r\n" + b" " * 0x80000), "malformed"),
+    "cut short": (
+        raw_bytes(b'HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"label":"coat"}'),
+        "malformed",
+    ),
+    "not http": (raw_bytes(b"SSH-2.0-OpenSSH\r\n"), "malformed"),
+    "hangs up": (raw_bytes(b""), "unreachable"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_falls_back_teaches_nothing_and_is_got_over(fault):
+    respond, reason = FAULTS[fault]
+    with MockServer(respond) as server, coat_agent(server.url, policy="hi-lcb-2d") as agent:
+        result = agent.classify(picture())
+        assert (result.decided_by, result.reason, result.cost) == ("fallback", reason, 0)
+        assert result.label == result.local_label
+        assert agent._policy.report().offload_cost is None
+        server.respond = reply()
+        assert agent.classify(picture()).decided_by == "server"
+        assert agent._policy.report().offload_cost == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"HTTP/1.1 200 OK\r\nX-Slow: ",
+        b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n",
+        CHUNKED + b"ffff\r\n",
+    ],
+    ids=["headers", "body", "chunk"],
+)
+def test_the_deadline_ends_a_trickle_and_frees_its_thread(start):
+    with MockServer(trickle(start)) as server, coat_agent(server.url, deadline=0.3) as agent:
+        assert agent.classify(picture()).reason == "timeout"
+        wait_for(lambda: len(agent._link._idle) == len(agent._link._workers))
+
+
+def test_the_deadline_ends_a_silent_tls_handshake():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        with coat_agent(url, deadline=0.2) as agent:
+            assert agent.classify(picture()).reason == "timeout"
+
+
+def test_the_deadline_covers_a_name_look_up_and_nothing_is_sent_late(monkeypatch):
+    release, look_up = threading.Event(), socket.getaddrinfo
+
+    def hanging_look_up(*arguments):
+        release.wait(60)
+        return look_up(*arguments)
+
+    with MockServer() as server:
+        monkeypatch.setattr(socket, "getaddrinfo", hanging_look_up)
+        with coat_agent(server.url, deadline=0.1) as agent:
+            assert agent.classify(picture()).reason == "timeout"
+            release.set()
+            wait_for(lambda: len(agent._link._idle) == len(agent._link._workers))
+        assert not server.posts
+
+
+def test_other_samples_flow_past_a_stuck_one():
+    release = threading.Event()
+    with MockServer(script=[held(release)]) as server, coat_agent(server.url) as agent:
+        stuck = agent.submit(picture())
+        wait_for(lambda: server.posts)
+        assert [agent.classify(picture()).decided_by for _ in range(20)] == ["server"] * 20
+        assert not stuck.done()
+        release.set()
+        assert stuck.result().decided_by == "server"
+
+
+def test_files_wait_for_a_slot_and_frames_do_not():
+    release = threading.Event()
+    with MockServer(held(release)) as server, coat_agent(server.url, in_flight=2) as agent:
+        futures = [agent.submit(picture(index)) for index in range(2)]
+        assert agent.classify(picture(2), live=True).reason == "busy"
+        waiting = threading.Thread(target=lambda: futures.append(agent.submit(picture(3))))
+        waiting.start()
+        waiting.join(0.2)
+        assert waiting.is_alive()
+        assert wait_for(lambda: len(server.posts) == 2)
+        release.set()
+        waiting.join()
+        assert [future.result().decided_by for future in futures] == ["server"] * 3
+
+
+@pytest.mark.parametrize("respond", [trickle(), reply(b"", 500)], ids=["trickling", "failing"])
+def test_a_bad_server_is_left_alone(respond, monkeypatch):
+    monkeypatch.setattr(breaker, "FIRST_BACKOFF_S", 60)
+    with MockServer(respond) as server, coat_agent(server.url, deadline=0.3) as agent:
+        results = [future.result() for future in [agent.submit(picture()) for _ in range(200)]]
+        assert {result.decided_by for result in results} == {"fallback"}
+        assert results[-1].reason == "offline"
+        assert len(server.posts) <= 16
+        assert agent.status()["link"]["state"] == "down"
+
+
+def test_it_starts_without_a_server_and_recovers_unaided(monkeypatch):
+    monkeypatch.setattr(breaker, "FIRST_BACKOFF_S", 0.05)
+    with refusing_url() as url:
+        agent = coat_agent(url, budget="3/day")
+        reasons = {agent.classify(picture()).reason for _ in range(30)}
+    assert reasons == {"unreachable", "offline"}
+    with agent, MockServer(port=int(url.rpartition(":")[2])):
+        wait_for(lambda: agent.classify(picture()).decided_by == "server")
+        assert agent.status()["budget"][0]["used"] == 1
+
+
+@pytest.mark.parametrize("when", ["120", "date"])
+def test_retry_after_is_honoured(when):
+    headers = {
+        "Retry-After": when if when != "date" else formatdate(time.time() + 120, usegmt=True)
+    }
+    with MockServer(script=[reply(b"", 503, headers)]) as server, coat_agent(server.url) as agent:
+        assert [agent.classify(picture()).reason for _ in range(2)] == ["overloaded", "offline"]
+        assert len(server.posts) == 1
+        assert 60 < agent.status()["link"]["retry_in_s"] <= 150
+
+
+def test_a_closed_idle_connection_costs_one_retry_and_teaches_once():
+    script = [reply(), raw_bytes(b""), reply()]
+    with MockServer(script=script) as server, coat_agent(server.url, budget="9/day") as agent:
+        assert [agent.classify(picture()).decided_by for _ in range(2)] == ["server"] * 2
+        status = agent.status()
+    assert (len(server.posts), status["offloads"], status["budget"][0]["used"]) == (3, 2, 3)
+
+
+@pytest.mark.parametrize("cost", [-1, 1e300, None])
+def test_an_impossible_cost_never_reaches_the_policy(cost):
+    respond = reply(ANSWER | {"channel_cost": cost})
+    with MockServer(respond) as server, coat_agent(server.url, policy="hi-lcb-2d") as agent:
+        assert agent.classify(picture()).cost == 0
+        assert agent._policy.report().offload_cost is None
+
+
+def test_redirects_and_proxies_never_get_the_token(monkeypatch, caplog):
+    monkeypatch.setenv("EDGE_TOKEN", "s3cret")
+    with MockServer() as elsewhere:
+        monkeypatch.setenv("http_proxy", elsewhere.url)
+        redirect = reply(b"", 307, {"Location": elsewhere.url + "/v1/classify"})
+        with MockServer(redirect) as server, coat_agent(server.url) as agent:
+            assert agent.classify(picture()).reason == "malformed"
+            assert "s3cret" not in caplog.text + json.dumps(agent.status())
+    assert server.posts[0].headers["Authorization"] == "Bearer s3cret"
+    assert not elsewhere.posts + elsewhere.gets
+
+
+def test_tls_with_a_private_authority_and_a_token(tmp_path, monkeypatch, caplog):
+    authority, pem, ca_file = trustme.CA(), tmp_path / "server.pem", tmp_path / "ca.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(ca_file)
+    (tmp_path / "token").write_text("right\r\n")
+    arguments = ["--model", "fashion-large", "--tls-cert", pem]
+    with running_server(*arguments, env={"EDGE_TOKEN": "right"}) as url:
+        with coat_agent(url, ca_file=ca_file, token_file=tmp_path / "token") as agent:
+            assert agent.classify(picture()).decided_by == "server"
+        with coat_agent(url, token_file=tmp_path / "token") as agent:
+            assert agent.classify(picture()).reason == "tls"
+        assert "--ca-file" in caplog.text
+        monkeypatch.setenv("EDGE_TOKEN", "wrong")
+        with coat_agent(url, ca_file=ca_file) as agent:
+            assert {agent.classify(picture()).reason for _ in range(9)} == {"unauthorized"}
+        assert caplog.text.count("token is missing or was rejected") == 1
+
+
+def test_any_sample_id_stays_one_header():
+    with MockServer() as server, coat_agent(server.url) as agent:
+        assert agent.classify(picture(), "猫/a b\r\nX: y").id == "猫/a b\r\nX: y"
+    assert server.posts[0].headers["X-Sample-Id"] == "%E7%8C%AB/a%20b%0D%0AX%3A%20y"
+
+
+def test_a_server_without_the_positive_class_is_refused_even_if_it_comes_late():
+    info = {"labels": ["other", "jacket"]}
+    with MockServer(info=info) as server, pytest.raises(ConfigError, match="no class 'coat'"):
+        coat_agent(server.url).classify(picture())
+    with MockServer(pages={"/v1/info": raw_bytes(b"")}) as server, coat_agent(server.url) as agent:
+        server.pages["/v1/info"] = reply(info)
+        assert agent.classify(picture()).decided_by == "fallback"
+        with pytest.raises(ConfigError, match="no class 'coat'"):
+            agent.classify(picture())
+    assert not server.posts
+
+
+def test_the_users_prices_replace_the_servers():
+    with MockServer() as server:
+        with coat_agent(server.url, cost_offload=0) as agent:
+            assert agent.classify(picture()).cost == 0
+        with coat_agent(server.url, cost_offload=2, cost_per_mb=1e6) as agent:
+            paid_for_bytes = agent.classify(picture()).cost - 2
+            assert 0 < paid_for_bytes - len(server.posts[-1].body) < 600
+        with coat_agent(server.url, cost_per_second=1000) as agent:
+            cost = agent.classify(picture()).cost
+            assert cost == pytest.approx(1000 * agent.status()["link"]["round_trip_s"])
