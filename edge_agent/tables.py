@@ -7,7 +7,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from edge_agent.errors import ConfigError, SampleError
@@ -108,10 +108,9 @@ class Table:
             """Where each wanted column is."""
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None
-        self.decimal_marks: set[str] = set()
+        self._decimal_marks: set[str] = set()
         """The marks seen in numbers that can be read only one way, such as 0,5."""
-        for line in islice(self._lines, _LOOK_AHEAD_LINES):
-            self._note_decimal_marks(_split(line, self._delimiter))
+        self._look_ahead()
 
     def find(self, name: str) -> int | None:
         """Where a column is, whatever its letter case, or None."""
@@ -146,8 +145,11 @@ class Table:
     def number(self, cell: str) -> float:
         """The finite number in a cell. Anything else raises SampleError, a ValueError."""
         try:
-            value = self._spelled_number(cell) if "," in self.decimal_marks else float(cell)
+            value = None if "," in self._decimal_marks else float(cell)
         except ValueError:
+            value = None
+        if value is None:
+            self._note_decimal_marks([cell])
             value = self._spelled_number(cell)
         if not math.isfinite(value):
             raise SampleError(f"{cell.strip():.40} is not a finite number")
@@ -155,13 +157,13 @@ class Table:
 
     def numbers(self, cells: Sequence[str], places: Sequence[int]) -> list[float]:
         """The numbers at these places in a row. The SampleError for a bad one names its column."""
-        if "," not in self.decimal_marks:
+        if "," not in self._decimal_marks:
             try:
                 values = [float(cells[place]) for place in places]
                 if math.isfinite(sum(values)):
                     return values
             except ValueError:
-                self._note_decimal_marks(cells)
+                self._note_decimal_marks(cells[place] for place in places)
         values = []
         for place in places:
             try:
@@ -170,18 +172,32 @@ class Table:
                 raise SampleError(f"column {self.columns[place]}: {error}") from None
         return values
 
+    def with_decimal_points(self, cells: list[str]) -> list[str]:
+        """A row for someone who has not seen the table, and so cannot tell what 1,234 means."""
+        if "," not in self._decimal_marks:
+            return cells
+        plain = cells.copy()
+        for place, cell in enumerate(cells):
+            if "," in cell or "." in cell:
+                with suppress(SampleError):
+                    plain[place] = str(self._spelled_number(cell))
+        return plain
+
     def _spelled_number(self, cell: str) -> float:
         text = cell.strip()
         if text.isdecimal():
             return float(text)
+        if self._decimal_marks == {","} and "." not in text:
+            with suppress(ValueError):
+                return float(text.replace(",", "."))
         readings = _readings(text)
-        if len(readings) == 1:
-            self.decimal_marks.update(readings)
         values = set(readings.values())
         if len(values) == 1:
             return values.pop()
-        if values and len(self.decimal_marks) == 1:
-            return readings[min(self.decimal_marks)]
+        if values and len(self._decimal_marks) == 1:
+            return readings[min(self._decimal_marks)]
+        if values and self._delimiter == "," and "," not in text:
+            return readings["."]
         if values:
             raise SampleError(
                 f"{text} could be {min(values, key=abs):g} or {max(values, key=abs):g}: "
@@ -191,11 +207,19 @@ class Table:
             return _TRUTH_VALUES[text.lower()]
         raise SampleError(f"{text!r:.40} is not a number" if text else "the value is empty")
 
+    def _look_ahead(self) -> None:
+        """Other columns may hold lists such as 3,7: they count only if no wanted one is numeric."""
+        rows = [_split(line, self._delimiter) for line in islice(self._lines, _LOOK_AHEAD_LINES)]
+        cells = [row[place] for row in rows for place in self.places if place < len(row)]
+        numeric = any(_readings(cell.strip()) for cell in cells)
+        self._note_decimal_marks(cells if numeric else chain.from_iterable(rows))
+
     def _note_decimal_marks(self, cells: Iterable[str]) -> None:
+        marks = self._decimal_marks
         for cell in cells:
-            news = "," in cell or ("." in cell and "." not in self.decimal_marks)
+            news = ("," in cell and "," not in marks) or ("." in cell and "." not in marks)
             if news and len(readings := _readings(cell.strip())) == 1:
-                self.decimal_marks.update(readings)
+                marks.update(readings)
 
     def _read_more(self) -> bool:
         batch = next(self._batches, [])

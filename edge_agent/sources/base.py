@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Self, TypeAlias
 
-from edge_agent.records import Sample
+from edge_agent.errors import SampleError
+from edge_agent.records import Picture, Sample
 
 TICK_S = 0.25
 """The longest that a source waits without calling `idle`."""
@@ -37,6 +38,14 @@ class Source(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def sample_from(sample_id: str, read: Callable[[], Picture]) -> Sample:
+    """A picture that cannot be read is a sample too, which holds the reason."""
+    try:
+        return Sample(sample_id, read())
+    except SampleError as error:
+        return Sample(sample_id, error=str(error))
 
 
 class FrameRate:

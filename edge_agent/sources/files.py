@@ -4,13 +4,14 @@ import logging
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.model.images import IMAGE_SUFFIXES, open_picture
 from edge_agent.records import Sample
-from edge_agent.sources.base import Idle, Source
+from edge_agent.sources.base import Idle, Source, sample_from
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +57,7 @@ class ImageFiles(Source):
 
     def __iter__(self) -> Iterator[Sample]:
         for name in self._names:
-            try:
-                sample = Sample(name_as_id(name), read_image(self._folder / name))
-            except SampleError as error:
-                sample = Sample(name_as_id(name), error=str(error))
-            yield sample
+            yield sample_from(name_as_id(name), partial(read_image, self._folder / name))
 
 
 def require_readable(path: Path) -> None:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from edge_agent.access import mask_secrets
 from edge_agent.records import Picture, Sample
-from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source
+from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source, sample_from
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class LiveSource(Source):
     def _sample(self, number: int, arrived_at: float, frame: Frame) -> Sample:
         moment = f"{datetime.fromtimestamp(arrived_at, UTC):%Y%m%dT%H%M%S.%f}"[:-3]
         sample_id = f"{moment}Z-{self._run}-{number}"
-        return Sample(sample_id, frame if isinstance(frame, bytes) else frame())
+        return sample_from(sample_id, frame) if callable(frame) else Sample(sample_id, frame)
 
     def _keep_reading(self) -> None:
         retry_s = FIRST_RETRY_S

@@ -1,8 +1,8 @@
 """Rows of numbers, as CSV or JSON Lines, each answered as it arrives."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
@@ -20,6 +20,8 @@ MAX_COUNTED_BYTES = 100_000_000
 """Counting the rows of a larger file would hold up its first result."""
 
 _decode_object = msgspec.json.Decoder(dict[str, object]).decode
+# Not JSON, but Python writes them for missing values.
+_NOT_FINITE = re.compile(r'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])')
 
 
 class Rows(Source):
@@ -52,7 +54,7 @@ class Rows(Source):
         first = ""
         for batch in batches:
             start += batch
-            first = next(filter(None, map(str.strip, batch)), "")
+            first = next(filter(_has_content, batch), "").strip()
             if first or len(start) > tables.MAX_LINES_ABOVE_HEADER:
                 break
         batches = chain([start], batches)
@@ -76,6 +78,10 @@ def _lines(blocks: Iterable[bytes]) -> Iterator[list[str]]:
     yield from tables.split_lines(text)
 
 
+def _has_content(line: str) -> bool:
+    return bool(line.strip(" \t\0")) and not line.startswith(("#", "//"))
+
+
 def _table_samples(table: tables.Table, id_place: int | None) -> Iterator[Sample]:
     for count, (line_number, cells) in enumerate(table.rows(), 1):
         if isinstance(cells, SampleError):
@@ -87,18 +93,7 @@ def _table_samples(table: tables.Table, id_place: int | None) -> Iterator[Sample
         except SampleError as error:
             yield Sample(sample_id, error=f"line {line_number}: {error}")
             continue
-        plain = cells if "," not in table.decimal_marks else _with_decimal_points(table, cells)
-        yield Sample(sample_id, Row(values, table.columns, plain))
-
-
-def _with_decimal_points(table: tables.Table, cells: Sequence[str]) -> list[str]:
-    """A server sees one row at a time, so it could not tell what 1,234 means."""
-    plain = list(cells)
-    for place, cell in enumerate(cells):
-        if "," in cell or "." in cell:
-            with suppress(SampleError):
-                plain[place] = str(table.number(cell))
-    return plain
+        yield Sample(sample_id, Row(values, table.columns, table.with_decimal_points(cells)))
 
 
 class _JsonRows:
@@ -119,7 +114,7 @@ class _JsonRows:
     def samples(self, lines: Iterable[str]) -> Iterator[Sample]:
         count = 0
         for line_number, line in enumerate(lines, 1):
-            if not line.strip(" \t\0"):
+            if not _has_content(line):
                 continue
             count += 1
             sample_id = str(count)
@@ -141,6 +136,8 @@ def _read_object(line: str) -> dict[str, object]:
     if len(line) > tables.MAX_LINE_CHARS:
         raise SampleError(tables.LINE_TOO_LONG)
     try:
+        if "NaN" in line or "Infinity" in line:
+            line = _NOT_FINITE.sub("null", line)
         return _decode_object(line)
     except (msgspec.DecodeError, RecursionError) as error:
         raise SampleError(f"not a JSON object: {error}") from None

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edge_agent.errors import ConfigError, import_extra
+from edge_agent.errors import ConfigError, SampleError, import_extra
 from edge_agent.records import Sample
 from edge_agent.sources import live
-from edge_agent.sources.base import FrameRate, Idle, Source
+from edge_agent.sources.base import FrameRate, Idle, Source, sample_from
 from edge_agent.sources.files import name_as_id
 from edge_agent.sources.live import CameraError, Connection, Frame
 
@@ -29,7 +29,8 @@ av.logging.set_level(None)
 
 _DEVICE_POLL_S = 0.01
 _NONBLOCK = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among FFmpeg's options.
-_QUICK_START = {"fpsprobesize": "0", "analyzeduration": "1000000"}
+# By default FFmpeg studies a slow stream for longer than the time-out allows.
+_QUICK_START = {"formatprobesize": "32768", "fpsprobesize": "0", "analyzeduration": "1000000"}
 
 
 class VideoFile(Source):
@@ -63,7 +64,7 @@ class VideoFile(Source):
             if isinstance(frame, str):
                 yield Sample(sample_id, error=f"the video is damaged here: {frame}")
             elif self._rate.take(index / self._own_fps if frame.pts is None else frame.time):
-                yield Sample(sample_id, _upright_rgb(frame, converter))
+                yield sample_from(sample_id, partial(_upright_rgb, frame, converter))
             elif index % 10 == 0:
                 self._idle()
 
@@ -143,5 +144,9 @@ def _unpack(packet: av.Packet[Any], converter: VideoReformatter) -> Iterator[Fra
 
 
 def _upright_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:
-    picture: Image = converter.reformat(frame, format="rgb24").to_image()  # type: ignore[no-untyped-call]
+    try:
+        frame = converter.reformat(frame, format="rgb24")
+    except av.FFmpegError as error:
+        raise SampleError(f"cannot convert the frame's colours: {error.strerror}") from None
+    picture: Image = frame.to_image()  # type: ignore[no-untyped-call]
     return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture

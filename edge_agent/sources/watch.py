@@ -195,12 +195,27 @@ def _stamp(path: Path | str) -> int | None:
 
 
 def _whole_picture(content: bytes) -> bytes | None:
-    """The part of a file that holds its picture, or None if some of that is missing."""
+    """The picture, without what may follow it in the file, or None if some of it is missing."""
     if content.startswith(JPEG_START):
         return next(iter(JpegSplitter(MAX_IMAGE_BYTES).feed(content)), None)
     if content.startswith(b"\x89PNG"):
         return content if b"\0\0\0\0IEND\xaeB`\x82" in content else None
+    if content[4:8] == b"ftyp":
+        return content if _boxes_are_whole(content) else None
     with suppress(SampleError):
-        open_picture(content)
-        return content
+        return open_picture(content).tobytes()
     return None
+
+
+def _boxes_are_whole(content: bytes) -> bool:
+    """HEIC and AVIF files are chains of boxes, each of which starts with its size and kind."""
+    start, kinds = 0, set()
+    while start < len(content):
+        size = int.from_bytes(content[start : start + 4])
+        if size == 1:
+            size = int.from_bytes(content[start + 8 : start + 16])
+        if size < 8:
+            return False
+        kinds.add(content[start + 4 : start + 8])
+        start += size
+    return start == len(content) and {b"meta", b"mdat"} <= kinds

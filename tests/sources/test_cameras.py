@@ -216,6 +216,13 @@ def test_a_video_cut_short_gives_what_it_has_and_an_error(tmp_path):
 
 
 @needs_ffmpeg
+def test_a_frame_that_cannot_be_converted_does_not_end_the_run(tmp_path):
+    encode(plain(), "-frames", 2, *H264, "-colorspace", "ycgco", tmp_path / "a.mp4")
+    with open_source(str(tmp_path / "a.mp4")) as source:
+        assert [sample.id for sample in source] == ["a.mp4#1", "a.mp4#2"]
+
+
+@needs_ffmpeg
 def test_a_file_of_sound_is_refused(tmp_path):
     encode("sine", "-t", 0.1, tmp_path / "a.mp4")
     with pytest.raises(ConfigError, match="no pictures"):

@@ -27,6 +27,7 @@ def read(tmp_path):
         "Title\n\nA;B\n1,5;2\n3;4\n".encode("utf-16"),
         b"a,b,note\n1.5,2,caf\xe9\n3,4,\xff\x81\n",
         '{"a": 1.5, "b": 2}\n\n{"B": 4, "a": "3", "more": [null]}\n',
+        '# sensor 4\n{"a": 1.5, "b": 2, "c": NaN}\n{"c": -Infinity, "a": 3, "b": 4}\n',
         '\r\n{"a": 1.5, "b": 2}\r\n{"a": 3, "b": 4}'.encode("utf-8-sig"),
     ],
 )
@@ -56,7 +57,7 @@ def test_the_id_column_names_the_sample(read, content):
         pytest.param("1," + "2" * MAX_LINE_CHARS, "over the limit", id="long"),
         ('{"a":null,"b":1}', "column a: null is not a finite number"),
         ('{"a":"NaN","b":1}', "not a finite number"),
-        ('{"a":NaN,"b":1}', "not a JSON object"),
+        ('{"a":NaN,"b":1}', "column a: null is not a finite number"),
         ('{"a":1}', "no column called b"),
         ('{"a":1,"b', "not a JSON object"),
         pytest.param('{"a":' + "[" * 100_000, "not a JSON object", id="deep"),

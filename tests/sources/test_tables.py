@@ -76,6 +76,13 @@ def test_a_number_with_two_readings_is_not_guessed(rows):
         read(table_of("score;label\n" + rows + "\n"))
 
 
+@pytest.mark.parametrize(
+    "text", ["score\tlabel\ttags\n1.234\ta\t3,7\n", 'score,label\n1.234,a\n"0,5",b\n0.5,c\n']
+)
+def test_a_stray_comma_does_not_change_the_other_numbers(text):
+    assert read(table_of(text))[0] == (1.234, "a")
+
+
 @pytest.mark.parametrize("cell", ["", "nan", "-inf", "1e999", "12%", "n/a", "1,2,3", ",", "-"])
 def test_only_finite_numbers_are_numbers(cell):
     with pytest.raises(SampleError):

@@ -67,7 +67,7 @@ def test_old_files_then_new_ones_in_new_folders(folder, either_way):
         assert_nothing_more(follower, folder, *others, lambda: os.mkfifo(folder / "pipe.jpg"))
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF"])
 def test_a_file_written_in_two_halves_comes_once_and_whole(folder, format):
     thumbnail = {"exif": b"Exif\0\0" + BLUE} if format == "JPEG" else {}
     content, path = picture(format=format, **thumbnail), folder / f"a.{format}"
@@ -76,6 +76,13 @@ def test_a_file_written_in_two_halves_comes_once_and_whole(folder, format):
         halves = steps(write(path, content[:cut]), write(path, content[cut:], "ab"))
         assert follower.take(halves).payload == content
         assert_nothing_more(follower, folder)
+
+
+def test_a_phones_heic_photo_is_not_taken_before_its_last_tile(folder, shared_data):
+    content, path = (shared_data / "images/formats/IMG_5195.HEIC").read_bytes(), folder / "a.heic"
+    with Follower(folder, watch=True) as follower:
+        halves = steps(write(path, content[:-50_000]), write(path, content[-50_000:], "ab"))
+        assert follower.take(halves).payload == content
 
 
 def test_a_file_or_folder_renamed_into_place(folder, either_way):
