@@ -21,7 +21,7 @@ from edge_agent.link.connect import open_link, server_url, transport_maker
 from edge_agent.link.failure import LinkError
 from edge_agent.link.link import Ending
 from edge_agent.link.pricing import implication, offloading_pays
-from edge_agent.model.tflite import interpreter_class
+from edge_agent.model.tflite import runtime_name
 from edge_agent.observer import Observation, Observer
 from edge_agent.options import add_options, option, settings_from
 from edge_agent.outputs.terminal import printable
@@ -117,9 +117,8 @@ class Checkup:
             yield Caution("the budget starts afresh with each run: add --state-dir")
 
     def _runtime(self) -> Findings:
-        package = interpreter_class().__module__.partition(".")[0].replace("_", "-")
         yield (
-            f"{package} {version(package)}, NumPy {version('numpy')}, "
+            f"{runtime_name()}, NumPy {version('numpy')}, "
             f"Python {platform.python_version()} on {platform.machine()}"
         )
 

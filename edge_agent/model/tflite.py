@@ -57,6 +57,13 @@ def interpreter_class() -> Any:
     )
 
 
+def runtime_name() -> str:
+    from importlib.metadata import version
+
+    package = interpreter_class().__module__.partition(".")[0].replace("_", "-")
+    return f"{package} {version(package)}"
+
+
 class TFLiteRuntime:
     """An interpreter serves one thread at a time, so there is one for each concurrent caller."""
 
