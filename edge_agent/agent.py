@@ -9,9 +9,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
-
-import msgspec
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from edge_agent import systemd
 from edge_agent.config import Settings
@@ -23,6 +21,9 @@ from edge_agent.link.budget import Budget, parse_cap
 from edge_agent.observer import Observation, Observer
 from edge_agent.options import load_settings
 from edge_agent.outputs import open_outputs
+from edge_agent.outputs.status.document import Reporter
+from edge_agent.outputs.status.recent import Recent
+from edge_agent.outputs.status.serving import serving_status
 from edge_agent.pump import Pump, Stopped
 from edge_agent.records import Result
 from edge_agent.repeat import RepeatGate
@@ -32,6 +33,7 @@ from edge_agent.upkeep import Upkeep
 
 if TYPE_CHECKING:
     from edge_agent.link.link import Link
+    from edge_agent.model.images import Region
     from edge_agent.outputs.base import Output
 
 log = logging.getLogger(__name__)
@@ -117,17 +119,7 @@ class Agent:
 
     def status(self) -> dict[str, Any]:
         """What it has learned and spent, as `edge-agent status --json` prints it."""
-        link = self._link.health() if self._link else None
-        with self._dispatcher.lock:
-            return {
-                **msgspec.to_builtins(self.ledger),
-                "policy": self._policy.name,
-                "cost_source": self.observer.pricing.source,
-                "link": link,
-                "budget": self._budget.status(),
-                "dropped_frames": self._source.dropped if self._source else 0,
-                "dropped_results": {out.name: out.dropped for out in self._dispatcher.outputs},
-            }
+        return self._reporter.status()
 
     def close(self) -> None:
         """Finish or fall back the offloads in flight, then save."""
@@ -190,19 +182,40 @@ class Agent:
             RepeatGate(settings.repeat_seconds),
             self.ledger,
         )
+        self._reporter = self._make_reporter()
+        resources.enter_context(serving_status(settings, self._reporter))
         resources.callback(self._save)
         resources.callback(self._dispatcher.close_outputs)
         if self._link:
             resources.callback(self._link.close, STOP_GRACE_S)
             self._link.greet()
             self._raise_if_failed()
-        for output in open_outputs(settings, task, self.live):
+        for output in open_outputs(settings, self.observer, self.live):
             self.add_output(output)
         # A short run can end before the first tick, so it is paced by its samples too.
         self._pace_every = max((self.expected_samples or 100_000) // 100, 1) if caps else 0
         if caps or self._folder:
             self._pace()
             resources.enter_context(closing(Upkeep(self._pace, self._save, self._fail)))
+
+    def _make_reporter(self) -> Reporter:
+        settings = self.settings
+        recent = Recent(cast("Region", settings.region) or None, pictures=bool(settings.listen))
+        if settings.listen or settings.state_dir:
+            self.add_output(recent)
+
+        def surroundings() -> dict[str, Any]:
+            outputs = [output for output in self._dispatcher.outputs if output is not recent]
+            return {
+                "model": Path(settings.model or "").name,
+                "cost_source": self.observer.pricing.source,
+                "link": self._link.health() if self._link else None,
+                "budget": self._budget.status(),
+                "dropped_frames": self._source.dropped if self._source else 0,
+                "dropped_results": {output.name: output.dropped for output in outputs},
+            }
+
+        return Reporter(self.ledger, self._policy, self._dispatcher.lock, recent, surroundings)
 
     def _open_source(self, name: str) -> Source:
         return open_source(

@@ -161,6 +161,19 @@ class _OpenInferenceSettings:
 class _OutputSettings:
     output: Path | None = option(None, "FILE", "append results here, as JSON Lines")
     record: Path | None = option(None, "FILE", "append a trace here, for `edge-agent replay`")
+    listen: str | None = option(
+        None, "HOST:PORT", "serve the status page, /status and /metrics (host: 127.0.0.1)"
+    )
+    mqtt: str | None = option(None, "URL", "publish to this broker: mqtt[s]://[USER@]HOST[:PORT]")
+    mqtt_password_file: Path | None = option(None, "FILE", "holds that user's password")
+    mqtt_ca_file: Path | None = option(None, "FILE", "a private authority's certificate, for mqtts")
+    mqtt_topic: str | None = option(None, "TOPIC", "its base topic (default: edge-agent/HOSTNAME)")
+    mqtt_send: Literal["results", "changes"] = option(
+        "results", "WHAT", "all results, or only changes of answer"
+    )
+    mqtt_discovery: bool = option(True, "", "announce the agent to Home Assistant")
+    keep_dir: Path | None = option(None, "DIR", "keep offloaded samples with the server's labels")
+    keep_mb: Positive = option(500.0, "MB", "stop keeping samples when that folder holds this much")
 
 
 @dataclass(frozen=True, kw_only=True)

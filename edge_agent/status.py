@@ -1,35 +1,65 @@
-"""`edge-agent status`: what the agent has learned and spent."""
+"""`edge-agent status`: what the agent has learned and spent. It locks and writes nothing."""
 
 import argparse
+import contextlib
 import json
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError, run_command
 from edge_agent.options import load_settings
+from edge_agent.outputs.status.live import ask
 from edge_agent.state import STATE_FILE, read_saved
 from edge_agent.store import DamagedError, Store
 
 
 def main(argv: Sequence[str]) -> int:
-    from pathlib import Path
-
-    parser = argparse.ArgumentParser(prog="edge-agent status", allow_abbrev=False)
-    parser.add_argument("--state-dir", type=Path, metavar="DIR")
-    parser.add_argument("--config", type=Path, metavar="FILE")
-    parser.add_argument("--json", action="store_true")
+    parser = argparse.ArgumentParser(
+        prog="edge-agent status",
+        description="Show what the agent has learned and spent: live if it is running, "
+        "or else as it last saved it.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--state-dir", metavar="DIR", help="the agent's state folder")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="YAML that names that folder")
+    parser.add_argument("--json", action="store_true", help="print the JSON that /status serves")
     return run_command("edge-agent", lambda: _show(parser.parse_args(argv)))
 
 
 def _show(arguments: argparse.Namespace) -> int:
-    folder = arguments.state_dir or load_settings(Settings, {}, arguments.config).state_dir
+    folder = load_settings(Settings, {"state_dir": arguments.state_dir}, arguments.config).state_dir
     if folder is None:
-        raise ConfigError("no state folder is given: give --state-dir or --config")
-    try:
-        saved = read_saved(Store(folder / STATE_FILE))
-    except DamagedError as error:
-        raise ConfigError(f"{error}: the agent will start afresh") from error
-    if saved is None:
-        raise ConfigError(f"{folder} holds no state yet: run the agent with this --state-dir")
-    print(json.dumps(saved.status, indent=None if arguments.json else 2))
+        raise ConfigError(
+            "no state folder is given: give --state-dir, or --config with a file that sets it"
+        )
+    live = ask(folder)
+    status = (live or _saved_status(folder)) | {"live": live is not None}
+    if arguments.json:
+        text = json.dumps(status)
+    else:
+        from edge_agent.outputs.status.terminal import describe
+
+        text = describe(status)
+    with contextlib.suppress(BrokenPipeError):
+        print(text, flush=True)
     return 0
+
+
+def _saved_status(folder: Path) -> dict[str, Any]:
+    try:
+        next(folder.iterdir(), None)
+        saved = read_saved(Store(folder / STATE_FILE))
+    except PermissionError as error:
+        raise ConfigError(f"cannot read the state folder {folder}: try with sudo") from error
+    except OSError as error:
+        raise ConfigError(
+            f"cannot read the state folder {folder} ({error.strerror}): "
+            "give the one that the agent runs with"
+        ) from error
+    except DamagedError as error:
+        raise ConfigError(f"{error}: the agent's next run will start afresh") from error
+    if saved is None or "as_of" not in saved.status:
+        raise ConfigError(f"{folder} holds no status yet: run the agent with this --state-dir")
+    return saved.status

@@ -1,23 +1,47 @@
 """Where results go."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from edge_agent.config import Settings
-from edge_agent.model.task import Task
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from edge_agent.errors import ConfigError
 from edge_agent.outputs.base import Output, Queued
 from edge_agent.outputs.lines import JsonLines
+
+if TYPE_CHECKING:
+    from edge_agent.config import Settings
+    from edge_agent.model.images import Region
+    from edge_agent.observer import Observer
 
 QUEUED_RESULTS = 10_000
 
 
-def open_outputs(settings: Settings, task: Task, live: bool) -> Iterator[Output]:
+def open_outputs(settings: Settings, observer: Observer, live: bool) -> Iterator[Output]:
     """The outputs that the settings name."""
+    binary = observer.task.binary
     if settings.output:
         yield paced_for(JsonLines(settings.output), live)
     if settings.record:
         from edge_agent.outputs.recorder import Recorder
 
-        yield paced_for(Recorder(settings.record, task.binary), live)
+        yield paced_for(Recorder(settings.record, binary), live)
+    if folder := settings.keep_dir:
+        from edge_agent.outputs.keeper import Keeper
+
+        if settings.source and folder.resolve().is_relative_to(Path(settings.source).resolve()):
+            raise ConfigError(
+                f"samples kept in {folder} would be classified again: "
+                "give --keep-dir a folder outside the source"
+            )
+        region = cast("Region", settings.region) or None
+        keeper = Keeper(folder, settings.keep_mb * 1e6, observer.classifier.features, region)
+        yield Queued(keeper, QUEUED_RESULTS)
+    if settings.mqtt:
+        from edge_agent.outputs.mqtt import Mqtt
+
+        yield Mqtt(settings, binary)
 
 
 def paced_for(output: Output, live: bool) -> Output:

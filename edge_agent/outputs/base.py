@@ -3,14 +3,15 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
-from queue import Full, Queue
+from collections import deque
 from typing import ClassVar
 
-from edge_agent.records import Outcome, Sample
+from edge_agent.records import Outcome, Picture, Row, Sample
 
 log = logging.getLogger(__name__)
 
 CLOSE_TIMEOUT_S = 3.0
+MOST_QUEUED_BYTES = 64_000_000
 
 
 class Output(ABC):
@@ -19,6 +20,10 @@ class Output(ABC):
     name: str
     dropped: int = 0
     needs_payload: ClassVar[bool] = False
+
+    def wants(self, outcome: Outcome) -> bool:
+        """What it does not want takes no room in its queue."""
+        return True
 
     @abstractmethod
     def write(self, outcome: Outcome) -> None: ...
@@ -30,15 +35,37 @@ class Output(ABC):
     def close(self) -> None:
         self.flush()
 
+    def count_drop(self) -> None:
+        if not self.dropped:
+            log.warning("the %s output cannot keep up: dropping results", self.name)
+        self.dropped += 1
+
+
+def payload_bytes(payload: "Picture | Row | None") -> int:
+    """About how much memory it holds."""
+    if payload is None:
+        return 0
+    if isinstance(payload, bytes):
+        return len(payload)
+    if isinstance(payload, Row):
+        return 100 * len(payload.cells) + sum(len(c) for c in payload.cells if isinstance(c, str))
+    return 4 * payload.width * payload.height
+
 
 class Queued(Output):
     """Runs an output on its own thread. What does not fit the queue is dropped, and counted."""
 
-    def __init__(self, output: Output, capacity: int) -> None:
+    def __init__(self, output: Output, capacity: int, most_bytes: int = MOST_QUEUED_BYTES) -> None:
         self.name = output.name
         self._output = output
-        self._queue: Queue[Outcome | None] = Queue(capacity)
-        self._overflow = 0
+        self._capacity = capacity
+        self._most_bytes = most_bytes
+        self._changed = threading.Condition(threading.Lock())
+        self._queue: deque[tuple[Outcome, int]] = deque()
+        """The first stays in it until it has been written."""
+        self._queued_bytes = 0
+        self._dropped_inside = 0
+        self._closing = False
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._consume, name=output.name, daemon=True)
         self._thread.start()
@@ -46,31 +73,57 @@ class Queued(Output):
     def write(self, outcome: Outcome) -> None:
         if self._failure:
             raise self._failure
+        if not self._output.wants(outcome):
+            return
         if not self._output.needs_payload:
             bare = Sample(outcome.sample.id)
             outcome = Outcome(bare, outcome.result, outcome.decision, outcome.target)
-        try:
-            self._queue.put_nowait(outcome)
-        except Full:
-            if not self._overflow:
-                log.warning("the %s output cannot keep up: dropping results", self.name)
-            self._overflow += 1
-        self.dropped = self._overflow + self._output.dropped
+        size_bytes = len(outcome.sample.id) + payload_bytes(outcome.sample.payload)
+        with self._changed:
+            is_heavy = self._queue and self._queued_bytes + size_bytes > self._most_bytes
+            if is_heavy or len(self._queue) >= self._capacity:
+                self.count_drop()
+            else:
+                self._queue.append((outcome, size_bytes))
+                self._queued_bytes += size_bytes
+                self._changed.notify()
 
     def close(self) -> None:
-        try:
-            self._queue.put(None, timeout=CLOSE_TIMEOUT_S)
-            self._thread.join(CLOSE_TIMEOUT_S)
-        except Full:
-            pass
-        self.dropped = self._overflow + self._output.dropped + self._queue.qsize()
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join(CLOSE_TIMEOUT_S)
+        with self._changed:
+            self.dropped += len(self._queue)
+            self._queue.clear()
 
     def _consume(self) -> None:
         try:
-            while outcome := self._queue.get():
-                self._output.write(outcome)
-                if self._queue.empty():
+            while self._write_next():
+                if not self._queue:
                     self._output.flush()
+                    self._take_count()
             self._output.close()
+            self._take_count()
         except Exception as error:
             self._failure = error
+
+    def _write_next(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._closing)
+            if not self._queue:
+                return False
+            outcome, size_bytes = self._queue[0]
+        self._output.write(outcome)
+        self._take_count()
+        with self._changed:
+            if self._queue:
+                self._queue.popleft()
+                self._queued_bytes -= size_bytes
+        return True
+
+    def _take_count(self) -> None:
+        if lost := self._output.dropped - self._dropped_inside:
+            with self._changed:
+                self.dropped += lost
+                self._dropped_inside += lost

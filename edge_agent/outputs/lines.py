@@ -26,7 +26,7 @@ class JsonLines(Output):
         self._pending: list[Result] = []
         self._failing = False
         try:
-            self._descriptor = _open_for_append(path) if path else os.dup(sys.stdout.fileno())
+            self._descriptor = open_for_append(path) if path else os.dup(sys.stdout.fileno())
         except OSError as error:
             raise ConfigError(f"cannot write results to {self._where}: {error.strerror}") from error
 
@@ -65,7 +65,7 @@ class JsonLines(Output):
         self._failing = True
 
 
-def _open_for_append(path: Path) -> int:
+def open_for_append(path: Path) -> int:
     if path.is_file():
         # A power cut can leave half a line and NUL bytes, which would spoil the next result too.
         with path.open("r+b") as file:

@@ -1,0 +1,211 @@
+"""Results over MQTT. The library's own thread does the networking, so a broker stalls nothing."""
+
+import logging
+import re
+import secrets
+import socket
+import ssl
+import threading
+import time
+from collections import deque
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from edge_agent.config import Settings
+from edge_agent.errors import ConfigError, import_extra
+from edge_agent.outputs import home_assistant
+from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Output
+from edge_agent.records import Outcome
+from edge_agent.text import read_text
+
+log = logging.getLogger(__name__)
+
+MOST_QUEUED = 10_000
+MOST_QUEUED_BYTES = 4_000_000
+KEEPALIVE_S = 30
+LONGEST_RECONNECT_S = 30
+
+# The credentials run up to the last @, since people paste passwords without encoding them.
+_URL = re.compile(
+    r"(?:(?P<scheme>mqtts?|tcp|ssl)://(?:(?P<user>[^:]*)(?::(?P<password>.*))?@)?)?"
+    r"(?P<host>\[[0-9a-f:.]+\]|[\w-]{1,63}(?:\.[\w-]{1,63})*\.?)(?::(?P<port>\d{1,5}))?/?",
+    re.IGNORECASE,
+)
+
+
+class Mqtt(Output):
+    name = "mqtt"
+
+    def __init__(self, settings: Settings, binary: bool) -> None:
+        self._topic = _base_topic(settings.mqtt_topic)
+        self._availability = f"{self._topic}/availability"
+        self._only_changes = settings.mqtt_send == "changes"
+        self._discovery = (
+            home_assistant.discovery(self._topic, binary) if settings.mqtt_discovery else None
+        )
+        self._unconfirmed: deque[tuple[Any, int]] = deque()
+        self._unconfirmed_bytes = 0
+        self._last_answer: tuple[str | None, bool | None] | None = None
+        self._trouble: str | None = None
+        self._closing = False
+        self._client = self._make_client(settings)
+        self._answer = _Retained(self._client, f"{self._topic}/answer")
+        self._client.will_set(self._availability, "offline", qos=1, retain=True)
+        self._client.on_connect = self._on_connect
+        self._client.on_connect_fail = lambda *_: self._complain("cannot be reached")
+        self._client.on_disconnect = lambda *_: self._complain("closed the connection")
+        self._client.on_message = self._on_message
+        self._client.on_publish = lambda _client, _data, mid, *_: self._answer.sent(mid)
+        self._client.loop_start()
+
+    def write(self, outcome: Outcome) -> None:
+        result = outcome.result
+        answer = (result.label, result.positive)
+        changed = result.error is None and answer != self._last_answer
+        if self._only_changes and not changed:
+            return
+        payload = msgspec.json.encode(msgspec.to_builtins(result) | {"time": round(time.time(), 3)})
+        self._enqueue(payload)
+        if changed:
+            self._last_answer = answer
+            self._answer.set(payload)
+
+    def close(self) -> None:
+        deadline_s = time.monotonic() + CLOSE_TIMEOUT_S
+        while self._is_worth_waiting() and time.monotonic() < deadline_s:
+            time.sleep(0.01)
+        self._closing = True
+        self.dropped += self._count_unconfirmed()
+        # Not queued behind the results. If it is not sent, the broker sends the will.
+        self._client.publish(self._availability, "offline", retain=True)
+        self._client.disconnect()
+        # The library's thread may be stuck in a name look-up or a handshake.
+        stopping = threading.Thread(target=self._client.loop_stop, daemon=True)
+        stopping.start()
+        stopping.join(0.1 if self._trouble else 1.0)
+
+    def _is_worth_waiting(self) -> bool:
+        return not self._trouble and bool(self._count_unconfirmed() or self._answer.is_behind)
+
+    def _enqueue(self, payload: bytes) -> None:
+        waiting = self._count_unconfirmed()
+        if waiting >= MOST_QUEUED or self._unconfirmed_bytes + len(payload) > MOST_QUEUED_BYTES:
+            self.count_drop()
+            return
+        message = self._client.publish(f"{self._topic}/result", payload, qos=1)
+        message.rc = 0  # Without a connection it reports failure, yet keeps the message to send.
+        self._unconfirmed.append((message, len(payload)))
+        self._unconfirmed_bytes += len(payload)
+
+    def _count_unconfirmed(self) -> int:
+        while self._unconfirmed and self._unconfirmed[0][0].is_published():
+            self._unconfirmed_bytes -= self._unconfirmed.popleft()[1]
+        return len(self._unconfirmed)
+
+    def _make_client(self, settings: Settings) -> Any:
+        url = _URL.fullmatch((settings.mqtt or "").strip())
+        if url is None or not 0 < int(url["port"] or 1) < 65_536:
+            raise ConfigError(
+                "mqtt must be mqtt://HOST or mqtts://HOST, with USER@ and :PORT where needed"
+            )
+        secure = (url["scheme"] or "").lower() in ("mqtts", "ssl")
+        if settings.mqtt_ca_file and not secure:
+            raise ConfigError("--mqtt-ca-file is for TLS: start the --mqtt URL with mqtts://")
+        paho = import_extra("paho.mqtt.client", "mqtt", "--mqtt")
+        client = paho.Client(paho.CallbackAPIVersion.VERSION2, f"edgeagent{secrets.token_hex(6)}")
+        password = url["password"] and unquote(url["password"])
+        if settings.mqtt_password_file:
+            password = read_text(settings.mqtt_password_file, "MQTT password file").strip("\r\n")
+        if url["user"]:
+            client.username_pw_set(unquote(url["user"]), password)
+        elif password:
+            raise ConfigError("an MQTT password needs a user: give --mqtt mqtt://USER@HOST")
+        if secure:
+            try:
+                client.tls_set_context(ssl.create_default_context(cafile=settings.mqtt_ca_file))
+            except OSError as error:
+                raise ConfigError(
+                    f"cannot use {settings.mqtt_ca_file}: give --mqtt-ca-file a PEM certificate"
+                ) from error
+        port = int(url["port"] or (8883 if secure else 1883))
+        self._broker = f"{url['host']}:{port}"
+        client.reconnect_delay_set(1, LONGEST_RECONNECT_S)
+        client.max_inflight_messages_set(100)
+        client.connect_async(url["host"].strip("[]"), port, KEEPALIVE_S)
+        return client
+
+    def _on_connect(self, _client: Any, _data: Any, _flags: Any, reason: Any, _extra: Any) -> None:
+        if reason.is_failure:
+            self._complain(f"refused the connection ({reason}): check the user and the password")
+            return
+        log.info("publishing to %s/# at the MQTT broker %s", self._topic, self._broker)
+        self._trouble = None
+        self._client.subscribe(self._availability)
+        if self._discovery:
+            self._client.subscribe(home_assistant.STATUS_TOPIC)
+        self._announce()
+
+    def _on_message(self, _client: Any, _data: Any, message: Any) -> None:
+        # The will of an earlier, broken connection can arrive after this one's "online".
+        cue = b"offline" if message.topic == self._availability else b"online"
+        if message.payload == cue and not message.retain:
+            self._announce()
+
+    def _announce(self) -> None:
+        if self._closing:
+            return
+        if self._discovery:
+            self._client.publish(*self._discovery, retain=True)
+        self._client.publish(self._availability, "online", retain=True)
+        self._answer.repeat()
+
+    def _complain(self, trouble: str) -> None:
+        if not self._trouble and not self._closing:
+            log.warning("the MQTT broker %s %s; trying again meanwhile", self._broker, trouble)
+        self._trouble = trouble
+
+
+class _Retained:
+    """Keeps a topic at its latest value. One message is under way at a time: nothing piles up."""
+
+    def __init__(self, client: Any, topic: str) -> None:
+        self._client = client
+        self._topic = topic
+        self._lock = threading.Lock()
+        self._latest: bytes | None = None
+        self._published: bytes | None = None
+        self._under_way: int | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        return self._latest is not self._published
+
+    def set(self, payload: bytes) -> None:
+        with self._lock:
+            self._latest = payload
+            self._catch_up()
+
+    def repeat(self) -> None:
+        with self._lock:
+            self._published = self._under_way = None
+            self._catch_up()
+
+    def sent(self, message_id: int) -> None:
+        with self._lock:
+            if message_id == self._under_way:
+                self._under_way = None
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        if self.is_behind and self._under_way is None and self._client.is_connected():
+            self._under_way = self._client.publish(self._topic, self._latest, retain=True).mid
+            self._published = self._latest
+
+
+def _base_topic(given: str | None) -> str:
+    topic = (given or f"edge-agent/{socket.gethostname()}").strip().rstrip("/")
+    if not (topic.isprintable() and re.fullmatch(r"[^$#+][^#+]{0,199}", topic)):
+        raise ConfigError("mqtt_topic must be a short name without # or +, such as home/garden")
+    return topic

@@ -1,0 +1,1 @@
+"""What operators see: one status document, as a page, as metrics and in a terminal."""

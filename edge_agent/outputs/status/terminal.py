@@ -1,0 +1,124 @@
+"""The status document in words."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from edge_agent.outputs.terminal import printable, readable
+from edge_agent.records import Result
+
+RECENT_SHOWN = 5
+CURVE_LEVELS = (0, 32, 64, 96, 128, 160, 192, 224, 255)
+
+_ANSWERS = {
+    "local": "answered locally",
+    "offloads": "by the server",
+    "repeats": "repeated",
+    "fallbacks": "fell back",
+    "errors": "unreadable",
+}
+
+
+def describe(status: dict[str, Any]) -> str:
+    sections = {
+        "Samples": _samples(status),
+        "Cost": _cost(status),
+        "Disagreement": _disagreement(status["disagreement"]),
+        "Link": _link(status),
+        "Budget": map(_budget, status["budget"]),
+        "Levels": _levels(status),
+        "Changes": (f"{c['kind']}, at decision {c['round']:,}" for c in status["changes"]),
+        "Recent": (readable(msgspec.convert(r, Result)) for r in status["recent"][:RECENT_SHOWN]),
+    }
+    lines = [f"{status['model']} under {status['policy']}: {_age(status)}", ""]
+    for title, section in sections.items():
+        lines += (f"{'' if n else title:14}{line}" for n, line in enumerate(section))
+    return "\n".join(map(printable, lines))
+
+
+def _age(status: dict[str, Any]) -> str:
+    if status["live"]:
+        return "running, live figures"
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status["as_of"]))
+    age_s = max(time.time() - status["as_of"], 0)
+    units = (("days", 86_400), ("hours", 3600), ("minutes", 60))
+    unit, length_s = next((each for each in units if age_s >= 2 * each[1]), ("s", 1))
+    return f"no agent answers; figures saved {age_s / length_s:.0f} {unit} ago ({when})"
+
+
+def _samples(status: dict[str, Any]) -> Iterator[str]:
+    yield f"{status['samples']:,}, of which {status['offload_share']:.1%} offloaded"
+    if counts := [f"{status[key]:,} {words}" for key, words in _ANSWERS.items() if status[key]]:
+        yield ", ".join(counts)
+    if status["dropped_frames"]:
+        yield f"{status['dropped_frames']:,} frames dropped"
+    for name, count in status["dropped_results"].items():
+        if count:
+            yield f"{count:,} lost by the {name} output"
+
+
+def _cost(status: dict[str, Any]) -> Iterator[str]:
+    cost = status["cost"]
+    paid = f"{_amount(status['channel_cost'])} of it paid for offloads"
+    yield f"so far          {_interval(cost['so_far'])}; {paid}"
+    yield f"always-local    {_interval(cost['always_local'])}"
+    yield f"always-offload  {_amount(cost['always_offload'])}"
+    prices = (f"{name.replace('_', ' ')} {_amount(n)}" for name, n in status["prices"].items())
+    yield f"prices          {', '.join(prices)} (by {status['cost_source']})"
+
+
+def _disagreement(found: dict[str, Any]) -> Iterator[str]:
+    yield (
+        f"with the server, among {found['among']:,} local answers "
+        f"({found['confidence']:.0%} intervals)"
+    )
+    for kind, figure in found["kinds"].items():
+        yield f"{kind.replace('_', ' '):16}{_interval({k: round(n) for k, n in figure.items()})}"
+    if found["unchecked"]:
+        yield f"{found['unchecked']:,} had no chance of an audit, so any of those may be wrong"
+
+
+def _link(status: dict[str, Any]) -> Iterator[str]:
+    if link := status["link"]:
+        trip = f", round trip {link['round_trip_s'] * 1000:,.0f} ms" if link["round_trip_s"] else ""
+        yield link["state"] + trip + (f": {link['problem']}" if link["problem"] else "")
+    else:
+        yield "not used"
+    if reasons := status["fallback_reasons"]:
+        yield "fallbacks: " + ", ".join(f"{count:,} {why}" for why, count in reasons.items())
+
+
+def _budget(cap: dict[str, Any]) -> str:
+    return (
+        f"{cap['left']:,} of {cap['cap']:,} {cap['unit']} per {cap['period']} left; "
+        f"{cap['projected']:,} projected"
+    )
+
+
+def _levels(status: dict[str, Any]) -> Iterator[str]:
+    levels = status["levels"]
+    words = {"negative": "accept as negative", "offload": "offload"}
+    words["positive"] = "accept as positive" if status["binary"] else "accept"
+    for action, run in itertools.groupby(enumerate(levels["actions"]), lambda pair: pair[1]):
+        members = [level for level, _ in run]
+        share = sum(levels["traffic"][level] for level in members) / max(sum(levels["traffic"]), 1)
+        yield f"{f'{members[0]}-{members[-1]}':16}{words[action]} ({share:.1%} of samples)"
+    if curve := levels["curve"]:
+        yield f"{'at level':16}" + "".join(f"{level:<6}" for level in CURVE_LEVELS).rstrip()
+        chances = "".join(f"{curve['mean'][level]:<6.0%}" for level in CURVE_LEVELS)
+        yield f"{'positive' if status['binary'] else 'right':16}{chances.rstrip()}"
+
+
+def _interval(figure: dict[str, float]) -> str:
+    if figure["low"] == figure["high"]:
+        return _amount(figure["estimate"])
+    return "about {} ({} to {})".format(*(_amount(figure[k]) for k in ("estimate", "low", "high")))
+
+
+def _amount(number: float | None) -> str:
+    if number is None:
+        return "unknown"
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
