@@ -51,6 +51,16 @@ def play(policy: Policy, trace: Trace, observer: Observer | None = None) -> Run:
 
     `observer` gets each stretch of rows with its decisions, which are not kept.
     """
+    if isinstance(policy, TablePolicy) and not observer:
+        actions = np.array(policy.report().actions, np.int8)[trace.level]
+    else:
+        actions = _decide_in_turn(policy, trace, observer)
+    misses, false_alarms = _errors(trace, policy.costs, actions)
+    paid = _paid(trace, policy.costs, actions)
+    return Run(policy, actions, paid, float(misses.sum()), float(false_alarms.sum()))
+
+
+def _decide_in_turn(policy: Policy, trace: Trace, observer: Observer | None) -> NDArray[np.int8]:
     actions = np.empty(len(trace), np.int8)
     decide, learn, offload = policy.decide, policy.learn, int(Action.OFFLOAD)
     for start in range(0, len(trace), _CHUNK_ROWS):
@@ -70,9 +80,7 @@ def play(policy: Policy, trace: Trace, observer: Observer | None = None) -> Run:
         actions[rows] = [offload if each.offload else each.positive for each in decisions]
         if observer:
             observer(chunk, decisions)
-    misses, false_alarms = _errors(trace, policy.costs, actions)
-    paid = _paid(trace, policy.costs, actions)
-    return Run(policy, actions, paid, float(misses.sum()), float(false_alarms.sum()))
+    return actions
 
 
 def channel_costs(trace: Trace, costs: Costs) -> NDArray[np.floating]:

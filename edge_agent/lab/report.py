@@ -20,6 +20,7 @@ from edge_agent.policy import LEVELS, Action, Costs
 MAX_SWEEP_ROWS = 50_000
 _PRICE_SHARES = (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 """Of the price from which offloading never pays."""
+_PER_CLASS_NOTE = " hi-bayes also adjusts its curve for each class, which is not drawn."
 _WIDTH_INCHES = 9
 _ACTION_COLOURS = {
     Action.NEGATIVE: "#c9d7e3",
@@ -67,7 +68,8 @@ def report_page(
             _section(
                 "What was learned",
                 "Dots are the whole trace, of which a policy sees only what it offloads. Shading "
-                "gives 90% bounds. The bars show what each policy does at the end of the trace.",
+                "gives 90% bounds. The bars show what each policy does at the end of the trace."
+                + ("" if trace.binary else _PER_CLASS_NOTE),
                 _learned(trace, runs),
             ),
             _section(

@@ -12,12 +12,11 @@ from edge_agent.config import PolicySettings, Settings
 from edge_agent.errors import ConfigError
 from edge_agent.lab.play import OfflineOptimal
 from edge_agent.lab.trace import ScoreScale, Trace
+from edge_agent.link.pricing import USUAL_CHANNEL_COST
 from edge_agent.options import option, settings_from
 from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy
 
 MAX_SAMPLES = 10_000_000
-DEFAULT_OFFLOAD_COST = 0.3
-"""What the server's default tariff comes to on a fast link."""
 REPLAY_POLICIES = (*POLICY_NAMES, OfflineOptimal.name)
 
 
@@ -73,7 +72,7 @@ class ReplaySettings(PolicySettings):
                 raise ConfigError(
                     "the trace has no costs: give --cost-offload a price, in the errors' unit"
                 )
-            costs = replace(costs, offload=DEFAULT_OFFLOAD_COST)
+            costs = replace(costs, offload=USUAL_CHANNEL_COST)
             return costs, f"{costs.offload:g} (the default tariff; set --cost-offload)"
         if missing := np.isnan(trace.cost).sum():
             raise ConfigError(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.lab.names import Names, binary_truth, same_class
 from edge_agent.lab.writer import NO_VALUE, TraceWriter
+from edge_agent.link.pricing import MAX_CHANNEL_COST
 from edge_agent.policy import LEVELS
 from edge_agent.tables import Table, open_table
 
@@ -22,7 +23,6 @@ __all__ = ["ScoreScale", "Trace", "TraceWriter", "read_trace"]
 log = logging.getLogger(__name__)
 
 ScoreScale: TypeAlias = Literal["levels", "probabilities", "percent"]
-MAX_COST = 1e12
 _LARGEST_SCORE = {"levels": LEVELS - 1, "probabilities": 1, "percent": 100}
 
 
@@ -76,8 +76,8 @@ def read_trace(
         raise ConfigError(f"{path} has a header but no rows")
     level = _levels(columns, scores)
     costs = np.asarray(columns.costs)
-    if (wrong := (costs < 0) | (costs > MAX_COST)).any():
-        raise columns.refusal(wrong, f"a cost must be from 0 to {MAX_COST:g}")
+    if (wrong := (costs < 0) | (costs > MAX_CHANNEL_COST)).any():
+        raise columns.refusal(wrong, f"a cost must be from 0 to {MAX_CHANNEL_COST:g}")
     cost = None if np.isnan(costs).all() else costs
     labelled = columns.labels.given()
     if not labelled.all() and not (skip_unlabelled and labelled.any()):
