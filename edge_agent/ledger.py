@@ -119,7 +119,7 @@ class Period(Struct):
     def _add_label(self, band: Band, audit_chance: float, plain: bool, target: float) -> None:
         break_even = self.costs.break_even if self.costs.binary else 0.5
         positive = target > 0 and target >= break_even
-        if audit_chance >= LEAST_AUDIT_CHANCE:
+        if LEAST_AUDIT_CHANCE <= audit_chance < 1:
             band.audited += 1 / audit_chance - 1
             band.audited_positives += positive * (1 / audit_chance - 1)
         if positive != plain:

@@ -42,7 +42,7 @@ class Keeper(Output):
         self._cap_bytes = cap_bytes
         self._features = features or ()
         self._region = region
-        self._trouble: str | None = None
+        self._said: set[str] = set()
         self._used_bytes = 0
         self._recount_at_s = 0.0
         try:
@@ -60,15 +60,17 @@ class Keeper(Output):
         assert payload is not None and result.label is not None
         if not self._recount_at_s:
             self._recount()
+        used_bytes = self._used_bytes
         try:
             if isinstance(payload, Row):
                 self._keep_row(payload, result.id, result.label)
             else:
                 self._keep_picture(payload, result.id, result.label)
         except OSError as error:
+            self._used_bytes = min(self._used_bytes, used_bytes)
             self._skip(error.strerror or "cannot write")
-        except SampleError as error:
-            self._skip(str(error))
+        except SampleError:
+            self.dropped += 1
 
     def _keep_picture(self, picture: Picture, sample_id: str, label: str) -> None:
         content, content_type = encode_upload(picture, self._region, None)
@@ -96,14 +98,14 @@ class Keeper(Output):
         path = self._folder / f"rows-{_digest(header)}.csv"
         size = path.stat().st_size if path.exists() else 0
         content = line if size else header + line
-        # One more byte, for the line break that mends a line torn by a power cut.
-        if self._claim(_in_blocks(size + len(content) + 1) - _in_blocks(size + 1 if size else 0)):
+        if self._claim(_in_blocks(size + len(content)) - _in_blocks(size)):
             self._folder.mkdir(parents=True, exist_ok=True)
             try:
                 with os.fdopen(open_for_append(path), "ab") as file:
                     file.write(content)
             except OSError:
-                os.truncate(path, size)
+                with contextlib.suppress(OSError):
+                    os.truncate(path, size)
                 raise
 
     def _claim(self, size_bytes: int) -> bool:
@@ -120,14 +122,14 @@ class Keeper(Output):
         self._used_bytes, started_s = 0, time.monotonic()
         for path in self._folder.rglob("*"):
             with contextlib.suppress(OSError):
-                self._used_bytes += _in_blocks(path.lstat().st_size + 1)
+                self._used_bytes += _in_blocks(path.lstat().st_size)
         now_s = time.monotonic()
         self._recount_at_s = now_s + max(RECOUNT_S, 100 * (now_s - started_s))
 
     def _skip(self, trouble: str) -> None:
-        if trouble != self._trouble:
+        if trouble not in self._said:
             log.warning("not keeping samples in %s: %s", self._folder, trouble)
-        self._trouble = trouble
+        self._said.add(trouble)
         self.dropped += 1
 
 

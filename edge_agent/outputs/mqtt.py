@@ -5,6 +5,7 @@ import re
 import secrets
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections import deque
@@ -54,7 +55,7 @@ class Mqtt(Output):
         self._answer = _Retained(self._client, f"{self._topic}/answer")
         self._client.will_set(self._availability, "offline", qos=1, retain=True)
         self._client.on_connect = self._on_connect
-        self._client.on_connect_fail = lambda *_: self._complain("cannot be reached")
+        self._client.on_connect_fail = self._on_connect_fail
         self._client.on_disconnect = lambda *_: self._complain("closed the connection")
         self._client.on_message = self._on_message
         self._client.on_publish = lambda _client, _data, mid, *_: self._answer.sent(mid)
@@ -146,6 +147,10 @@ class Mqtt(Output):
         if self._discovery:
             self._client.subscribe(home_assistant.STATUS_TOPIC)
         self._announce()
+
+    def _on_connect_fail(self, *_: Any) -> None:
+        # The library calls this while it handles the error, which it does not pass on.
+        self._complain(f"cannot be reached ({sys.exception()})")
 
     def _on_message(self, _client: Any, _data: Any, message: Any) -> None:
         # The will of an earlier, broken connection can arrive after this one's "online".

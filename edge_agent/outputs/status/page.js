@@ -11,9 +11,14 @@ const whole = (n) => Math.round(n).toLocaleString("en");
 const amount = (n) => (n === null ? "unknown" : n >= 100 ? whole(n) : String(+n.toPrecision(3)));
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const spaced = (key) => key.replaceAll("_", " ");
-const clock = (seconds) => new Date(1000 * seconds).toLocaleTimeString();
 const listed = (parts, between = ", ") => parts.filter(Boolean).join(between);
 const counted = (n, words) => n && `${whole(n)} ${words}`;
+
+function clock(seconds) {
+  const moment = new Date(1000 * seconds);
+  const isToday = moment.toDateString() === new Date().toDateString();
+  return isToday ? moment.toLocaleTimeString() : moment.toLocaleString();
+}
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -112,7 +117,7 @@ function showDisagreement({ kinds, among, unchecked, confidence }) {
 function showLevels({ levels, binary, changes }) {
   const { traffic, offloaded, actions, curve } = levels;
   const [left, top, floor, base] = [38, 8, 176, 240];
-  const right = byId("chart").clientWidth - 4;
+  const right = Math.max(byId("chart").clientWidth - 4, 2 * left);
   const x = (level) => left + ((right - left) * level) / LEVELS;
   const y = (chance) => floor - (floor - top) * chance;
   const box = (className, from, to, upper, lower) => shape("rect", {
@@ -177,8 +182,9 @@ function showRecent(recent) {
     const item = element("li", "", element("div", "",
       element("b", "", result.label ?? "unreadable"),
       element("span", `pill ${by}`, by),
-      element("p", "", listed([result.reason, result.error, overruled, clock(result.time)], " · ")),
+      element("p", "", listed([result.reason, result.error, overruled], " · ")),
       name,
+      element("p", "", clock(result.time)),
     ));
     if (result.thumbnail) item.prepend(Object.assign(new Image(), { src: result.thumbnail, alt: "" }));
     return item;

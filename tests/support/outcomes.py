@@ -1,0 +1,16 @@
+"""Results to feed an output with, and the demo's pictures to feed an agent with."""
+
+import itertools
+
+from edge_agent.demo.samples import DemoSamples
+from edge_agent.records import Outcome, Result, Sample
+
+
+def outcome(sample_id="a", label="coat", payload=None, decided_by="server"):
+    result = Result(str(sample_id), label, label == "coat", decided_by, "uncertain", label, 99, 0.1)
+    return Outcome(Sample(str(sample_id), payload), result)
+
+
+def classify_clothes(agent, count):
+    samples = itertools.islice(DemoSamples(0), count)
+    return [agent.classify(sample.payload, sample.id) for sample in samples]
