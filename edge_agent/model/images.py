@@ -1,7 +1,6 @@
 """The one image decoder: any picture becomes upright 8-bit RGB."""
 
 import io
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,8 +19,8 @@ Region: TypeAlias = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the upright picture."""
 
 IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .bmp .gif .tif .tiff .webp .heic .heif .avif "
-    ".ppm .pgm .pbm .pnm".split()
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+    | {".heic", ".heif", ".avif", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
 MAX_JPEG_PIXELS = 210_000_000
 """For baseline JPEG, which is decoded at a fraction of its size. Phones reach 200 megapixels."""
@@ -82,7 +81,11 @@ def read_header(content: bytes) -> Image.Image:
     with _as_sample_error():
         if content.startswith(b"\xff\xd8\xff"):
             # Image.open would refuse the largest phones' photos, and look for further frames.
-            image: Image.Image = JpegImageFile(io.BytesIO(content))
+            file = io.BytesIO(content)
+            image: Image.Image = JpegImageFile(file)
+            # After a power cut a file can end in zeros, which the decoder would take for pixels.
+            if content.rfind(b"\xff\xd9", file.tell()) < 0:
+                raise SampleError("the image is truncated or damaged: it has no end marker")
             limit = MAX_PIXELS if image.info.get("progressive") else MAX_JPEG_PIXELS
         else:
             is_heif = content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS
@@ -162,10 +165,8 @@ def _reduce(
     if image.width * image.height > MAX_PIXELS:
         share = min(share, 0.5)
     if share <= 0.5:
-        image.draft(
-            None,
-            (math.ceil(image.width * share - 0.5) or 1, math.ceil(image.height * share - 0.5) or 1),
-        )
+        width, height = (max(1, round(side * share)) for side in image.size)
+        image.draft(None, (width, height))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -12,7 +12,10 @@ _BACKGROUND = ("background", "dummy")
 
 def parse_names(text: str) -> list[str]:
     """One name a line. Blank lines, spaces and quotes around a name do not count."""
-    return [_unquoted(line) for line in map(str.strip, text.splitlines()) if line]
+    if "\0" in text:
+        raise ConfigError("its list of names holds NUL bytes: save it as plain text")
+    lines = text.replace("\N{NO-BREAK SPACE}", " ").splitlines()
+    return [_unquoted(line) for line in map(str.strip, lines) if line]
 
 
 def parse_labels(text: str) -> list[str]:

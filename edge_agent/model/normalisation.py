@@ -57,13 +57,11 @@ def settle_normalisation(model: Model, given: Normalisation, channels: int) -> N
     _check_given(given, channels)
     if quantization and not _fits(given, quantization):
         remedy = f"give those it was trained with, usually {_usual_values(quantization, channels)}"
+        (low, high), (least, most) = _extremes(given), quantization.range
         raise ConfigError(
-            "{} turns pixels into {:.3g} to {:.3g}, but its input spans {:.3g} to {:.3g}: {}".format(
-                as_flags(given),
-                *_extremes(given),
-                *quantization.range,
-                "leave both out, since the file settles them" if settled else remedy,
-            )
+            f"{as_flags(given)} turns pixels into {low:.3g} to {high:.3g}, "
+            f"but its input spans {least:.3g} to {most:.3g}: "
+            + ("leave both out, since the file settles them" if settled else remedy)
         )
     if embedded and not np.allclose(_extremes(given), _extremes(embedded), atol=0.02):
         log.warning("%s overrides the %s in %s", as_flags(given), as_flags(embedded), model.name)

@@ -39,7 +39,7 @@ class OutputReader:
         if spec.dtype.kind != "f" and not spec.quantization:
             raise ConfigError("its output is integers with no scale: export it with its scores")
         self._quantization = spec.quantization
-        # Indexed by the raw output: negative int8 values count from the end, as in two's complement.
+        # Indexed by the raw output, so negative int8 values count from the end.
         self._table = None
         if spec.quantization and spec.dtype.itemsize == 1:
             self._table = spec.quantization.dequantize(np.arange(256).astype(spec.dtype))

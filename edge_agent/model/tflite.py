@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import resource
 import signal
 import struct
@@ -78,7 +79,7 @@ class TFLiteRuntime:
             try:
                 self._try_out()
             except (ValueError, RuntimeError, MemoryError) as error:
-                reason = str(error).strip().partition("\n")[0]
+                reason = re.split(r"\.(?!\d)|\n", str(error).strip())[0]
                 raise ConfigError(
                     f"the runtime cannot load it ({reason:.160}): "
                     "convert it again, with built-in operators only"

@@ -9,7 +9,8 @@ from edge_agent.model.fit import RESAMPLING, ImageFit
 from edge_agent.model.images import Region, Size, is_deep, open_picture, pending_turn, read_header
 from edge_agent.records import Picture
 
-JPEG_QUALITY = 90
+JPEG_QUALITY = 95
+"""Artefacts are large at a model's input size: 90 costs MobileNetV2 several points."""
 MAX_LOSSLESS_PIXELS = 64 * 64
 """Up to here PNG is about as small as JPEG, whose artefacts would cover much of the picture."""
 
@@ -46,5 +47,5 @@ def _encode(image: Image.Image) -> tuple[bytes, str]:
         is_grey = grey.convert("RGB").tobytes() == image.tobytes()
         (grey if is_grey else image).save(body, "PNG", compress_level=1)
         return body.getvalue(), "image/png"
-    image.save(body, "JPEG", quality=JPEG_QUALITY)
+    image.save(body, "JPEG", quality=JPEG_QUALITY, optimize=True)
     return body.getvalue(), "image/jpeg"
