@@ -1,6 +1,7 @@
 """The HTTP protocol, as an ASGI app that runs under uvicorn or Ray Serve."""
 
 import asyncio
+import io
 import time
 from collections.abc import Mapping
 
@@ -60,16 +61,16 @@ class Service:
         started_s = time.monotonic()
         self._authorize(request)
         self._require_room(request)
-        body = bytearray()
+        # Unlike a bytearray, this hands over its content without a copy.
+        body = io.BytesIO()
         try:
             async for chunk in request.stream():
-                self._require_memory(len(body) + len(chunk), more_bytes=len(chunk))
-                body += chunk
-                self._buffered_bytes += len(chunk)
-            uploaded_bytes = await self._emulate_link(len(body))
-            reply = await self.queue.answer(_query(request, body))
+                self._require_memory(body.tell() + len(chunk), more_bytes=len(chunk))
+                self._buffered_bytes += body.write(chunk)
+            uploaded_bytes = await self._emulate_link(body.tell())
+            reply = await self.queue.answer(_query(request, body.getvalue()))
         finally:
-            self._buffered_bytes -= len(body)
+            self._buffered_bytes -= body.tell()
         elapsed_s = time.monotonic() - started_s
         cost = self._tariff.price(uploaded_bytes, elapsed_s)
         self.metrics.count_answer(uploaded_bytes, elapsed_s, cost)
@@ -130,13 +131,13 @@ class Service:
         return crossing.sent_bytes
 
 
-def _query(request: Request, body: bytearray) -> Query:
+def _query(request: Request, body: bytes) -> Query:
     header = request.headers.get(wire.SAMPLE_ID_HEADER)
     # Starlette reads headers as Latin-1, but an id typed into curl arrives as UTF-8.
     sample_id = header and wire.decode_sample_id(header.encode("latin-1").decode(errors="replace"))
     # No image format starts with a brace, and `curl -d` does not say that it sends JSON.
     if "json" not in request.headers.get("content-type", "").lower() and body[:1] != b"{":
-        return Query(sample_id, bytes(body))
+        return Query(sample_id, body)
     if len(body) > MAX_JSON_BYTES:
         raise _too_large("a JSON body", MAX_JSON_BYTES)
     try:

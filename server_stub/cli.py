@@ -2,6 +2,8 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from edge_agent.errors import run_command
 from edge_agent.options import add_options, settings_from
@@ -21,7 +23,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     def run() -> int:
         from server_stub.serving import serve
 
-        serve(settings_from(arguments, ServerSettings))
+        serve(_settings(arguments))
         return 0
 
     return run_command(parser.prog, run)
+
+
+def _settings(arguments: argparse.Namespace) -> ServerSettings:
+    settings = settings_from(arguments, ServerSettings)
+    # Like any path in a configuration file, a function's is relative to that file.
+    if settings.function and ".py:" in settings.function and "function" not in arguments:
+        beside = arguments.config.parent / Path(settings.function).expanduser()
+        return replace(settings, function=str(beside))
+    return settings

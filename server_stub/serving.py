@@ -36,6 +36,8 @@ def serve(settings: ServerSettings) -> None:
     _allow_descriptors(settings.max_connections + SPARE_DESCRIPTORS)
     # Bound before the model loads, so that a busy port is reported at once.
     with _bind(settings.host, settings.port) as listener:
+        # Connections inherit it. Without uvloop nothing else sets it, and replies stall for 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         service = Service(settings, token)
         config = uvicorn.Config(
             service.app,

@@ -58,11 +58,11 @@ class Rig:
 @pytest.fixture
 def start(tmp_path):
     (tmp_path / "gated.py").write_text(GATED_FUNCTION)
+    (config := tmp_path / "server.yaml").write_text("function: gated.py:classify")
     with ExitStack() as stack:
 
         def start(*arguments, env=None):
-            function = ("--function", f"{tmp_path}/gated.py:classify")
-            server = stack.enter_context(server_process(*function, *arguments, env=env))
+            server = stack.enter_context(server_process("--config", config, *arguments, env=env))
             stack.callback(lambda: "Traceback" not in server.log or pytest.fail(server.log))
             return Rig(server, tmp_path, stack)
 
