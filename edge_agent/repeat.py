@@ -1,7 +1,7 @@
 """Recognises an unchanged scene, so that a camera does not pay for the same answer again."""
 
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,22 @@ MAX_AGE_S = 10.0
 GRID = 56
 """Cells along the picture's longer side, at most. Averaging over each removes most noise."""
 MAX_EXPOSURE_CHANGE = 1.1
-NOISE_MARGIN = 11.0
-"""A cell has changed if it differs by this many times the median cell's difference..."""
-LEAST_CHANGE, SURE_CHANGE = 12.0, 40.0
-"""...but never by less, and always by more, than these many levels of 255."""
-MAX_PROBABILITY_CHANGE = 0.3
+
+
+class _Tolerance(NamedTuple):
+    """Grows with the camera's noise: the median cell's change, in levels of 255."""
+
+    least: float
+    per_noise: float
+    most: float
+
+    def allows(self, change: float, noise: float) -> bool:
+        return bool(change <= min(max(self.per_noise * noise, self.least), self.most))
+
+
+_CELL = _Tolerance(least=12, per_noise=11, most=40)
+# Sensor noise alone moves an 8-bit MobileNet's probabilities this far.
+_PROBABILITY = _Tolerance(least=0.3, per_noise=0.5, most=0.5)
 
 
 class Scene:
@@ -29,17 +40,14 @@ class Scene:
 
     def is_like(self, earlier: "Scene") -> bool:
         """The cell that changed most decides, so a small object is not lost in an average."""
-        if np.abs(self._probabilities - earlier._probabilities).max() > MAX_PROBABILITY_CHANGE:
-            return False
         now, then = self._cells, earlier._cells
         exposure = (now.mean() + 1) / (then.mean() + 1)
         if not 1 / MAX_EXPOSURE_CHANGE < exposure < MAX_EXPOSURE_CHANGE:
             return False
-        change = np.abs(now - np.minimum(then * exposure, 255))
-        largest = float(change.max())
-        if not LEAST_CHANGE < largest <= SURE_CHANGE:
-            return largest <= LEAST_CHANGE
-        return largest <= NOISE_MARGIN * float(np.median(change))
+        change = np.abs(now - np.minimum(then * exposure, 255)).ravel()
+        noise = float(np.partition(change, change.size // 2)[change.size // 2])
+        output_change = np.abs(self._probabilities - earlier._probabilities).max()
+        return _CELL.allows(change.max(), noise) and _PROBABILITY.allows(output_change, noise)
 
     @cached_property
     def _cells(self) -> NDArray[np.float32]:

@@ -70,10 +70,11 @@ def main() -> None:
     parser.add_argument("--model", default="mobilenet-v2")
     parser.add_argument("--scenes", type=int, default=12)
     parser.add_argument("--seconds", type=int, default=20, help="of each scene")
+    parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
 
     model = load_classifier(ModelSettings(model=options.model))
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(options.seed)
     with open_source(options.photos) as source:
         files = [sample.payload for sample in source if isinstance(sample.payload, bytes)]
     chosen = random.permutation(len(files))[: options.scenes]
