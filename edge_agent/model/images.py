@@ -8,7 +8,7 @@ from functools import cache
 from typing import TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from edge_agent.errors import ConfigError, SampleError, import_extra
@@ -125,7 +125,7 @@ def _as_sample_error() -> Iterator[None]:
         raise SampleError(str(error)) from error
     except Image.DecompressionBombError as error:
         raise SampleError(_over_limit(MAX_PIXELS)) from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise SampleError("not an image in a supported format, or damaged") from error
     except Exception as error:  # Each decoder has its own ways to fail.
         raise SampleError(f"the image is truncated or damaged: {error}") from error

@@ -79,7 +79,7 @@ class TFLiteRuntime:
             try:
                 self._try_out()
             except (ValueError, RuntimeError, MemoryError) as error:
-                reason = re.split(r"\.(?!\d)|\n", str(error).strip())[0]
+                reason = re.split(r"\.(?![a-z\d])|\n", str(error).strip())[0]
                 raise ConfigError(
                     f"the runtime cannot load it ({reason:.160}): "
                     "convert it again, with built-in operators only"

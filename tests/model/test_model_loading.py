@@ -100,7 +100,8 @@ def test_one_output_is_the_second_of_two_classes(tmp_path, steps):
             "detector",
         ),
         (build_model(renumber={"softmax": 127}), UNIT, "cannot load it"),
-        (build_model((1, 3), renumber={"softmax": 49}), {}, "crashes the runtime"),
+        # A split with one operand crashes LiteRT; tflite-runtime happens to notice it.
+        (build_model((1, 3), renumber={"softmax": 49}), {}, "crashes the runtime|split.cc"),
         (row_model((), 1), {}, "regression"),
         (row_model(("softmax",), 1), {}, "always 1"),
         (row_model(()), UNIT, "rows, not images"),

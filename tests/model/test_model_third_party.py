@@ -68,6 +68,7 @@ def test_unsupported_models(shared_data, name, reason):
         load(shared_data, f"unsupported/{name}")
 
 
+@pytest.mark.filterwarnings("ignore:Palette images")
 def test_every_format_is_its_upright_rgb_equivalent(shared_data):
     pytest.importorskip("pi_heif").register_heif_opener()
     for path in (shared_data / "images/formats").iterdir():
