@@ -3,17 +3,25 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_agent.policy.base import LEVELS
 from edge_agent.policy.bayes import saved
-from edge_agent.policy.bayes.scale import LOG_ODDS
+from edge_agent.policy.bayes.scale import LOG_ODDS, shifted
 
 MEMORY = 2000
-MOST_CORRELATION = 0.98
 LEAST_CORRELATION = 0.3
-NEAR = 0.7
+"""Less is taken for chance."""
+MOST_CORRELATION = 0.98
+JITTER = 0.8
+"""The most that a repeat's log-odds differ from the last frame's."""
+COINCIDENCE = 0.25
+"""The chance that a new subject scores as close as that to the last one."""
 
-_LOG_ODDS: list[float] = LOG_ODDS.tolist()
+_NEAR = [
+    range(min(shifted(level, -JITTER), level - 1), max(shifted(level, JITTER), level + 1) + 1)
+    for level in range(LEVELS)
+]
 
 
 class Bursts:
@@ -21,46 +29,56 @@ class Bursts:
 
     def __init__(self) -> None:
         self.correlation = 0.0
-        self._moments = np.zeros(4)
-        """Fading sums of 1, x, x² and the squared step from the last x."""
-        self._asked_round = 0
-        self._asked_level = 0
+        self._moments = [0.0] * 4
+        """Fading sums of 1, x², the squared step from the last x, and x."""
+        self._last_level = 0
+        self._asked = 0.0
+        """The chance that the current subject has been offloaded already."""
 
     @property
     def correlation_time(self) -> float:
         """How many samples it takes to learn as much as from one independent sample."""
         return (1 + self.correlation) / (1 - self.correlation)
 
-    def add(self, levels: list[int]) -> None:
+    def add(self, levels: NDArray[np.intp]) -> None:
+        """Take two or more consecutive levels."""
         x = LOG_ODDS[levels]
         steps = x[1:] - x[:-1]
-        self._moments *= 1 - len(x) / MEMORY
-        self._moments += (len(x), x.sum(), x @ x, steps @ steps * len(x) / len(steps))
-        count, total, squares, squared_steps = self._moments.tolist()
-        spread = squares - total**2 / count
+        sums = (len(x), x @ x, steps @ steps * len(x) / len(steps), x.sum())
+        keep = 1 - min(len(x) / MEMORY, 1)
+        self._moments = [
+            keep * old + float(new) for old, new in zip(self._moments, sums, strict=True)
+        ]
+        count, squares, squared_steps, total = self._moments
+        spread = max(squares - total**2 / count, 0)
         correlation = (spread - squared_steps / 2) / (spread + 1e-6 * count)
         noticeable = correlation > LEAST_CORRELATION
         self.correlation = min(correlation, MOST_CORRELATION) if noticeable else 0.0
 
-    def novelty(self, now: int, level: int) -> float:
-        """The chance that a sample is not a repeat of the last one offloaded."""
-        if abs(_LOG_ODDS[level] - _LOG_ODDS[self._asked_level]) > NEAR:
-            return 1.0
-        return 1 - self.correlation ** (now - self._asked_round)
+    def novelty(self, level: int) -> float:
+        """Step to the next sample, and return the chance that its subject was never offloaded."""
+        repeat = self.correlation
+        if repeat and level in _NEAR[self._last_level]:
+            self._asked *= repeat / (repeat + (1 - repeat) * COINCIDENCE)
+        else:
+            self._asked = 0.0
+        self._last_level = level
+        return 1 - self._asked
 
-    def asked(self, now: int, level: int) -> None:
-        self._asked_round, self._asked_level = now, level
+    def mark_asked(self) -> None:
+        self._asked = 1.0
 
     def state(self) -> dict[str, Any]:
         return {
             "correlation": self.correlation,
-            "moments": self._moments.tolist(),
-            "asked": [self._asked_round, self._asked_level],
+            "moments": list(self._moments),
+            "last_level": self._last_level,
+            "asked": self._asked,
         }
 
-    def restore(self, state: dict[str, Any], now: int) -> None:
+    def restore(self, state: dict[str, Any]) -> None:
         self.correlation = saved.number(state["correlation"], 0, MOST_CORRELATION)
-        self._moments = saved.array(state["moments"], 4, -saved.LARGEST)
-        saved.number(state["moments"][0])
-        asked_round, level = state["asked"]
-        self.asked(saved.whole(asked_round, 0, now), saved.whole(level, 0, LEVELS - 1))
+        *unsigned, total = state["moments"]
+        self._moments = [*saved.numbers(unsigned, 3), saved.number(total, -saved.LARGEST)]
+        self._last_level = saved.whole(state["last_level"], 0, LEVELS - 1)
+        self._asked = saved.number(state["asked"], 0, 1)

@@ -6,15 +6,18 @@ from typing import Any
 
 from edge_agent.policy.base import LEVELS
 from edge_agent.policy.bayes import saved
-from edge_agent.policy.bayes.curve import MOST_LOG_ODDS, Label
+from edge_agent.policy.bayes.curve import Label
 
 ALARM = 10.0
-CALM = 3.0
-MOST_PER_LABEL = 4.0
+CALM = 4.0
+AUDIT_CALM = 1.5
+MOST_RATIO = 60
 FLIPPED = 0.35
 ODDS_FACTOR = 1.7
 REMEMBERED = 48
 MOST_SUSPICION = 200
+
+_CALMS = (CALM, CALM, CALM, CALM, AUDIT_CALM)
 
 
 class Cusum:
@@ -47,7 +50,7 @@ class LabelWatch:
     """Tests the curve against five ways in which it could have gone stale."""
 
     def __init__(self) -> None:
-        self._tests = [Cusum() for _ in range(5)]
+        self._tests = [Cusum() for _ in _CALMS]
         self._recent: deque[Label] = deque(maxlen=REMEMBERED)
         self.suspicion = 1.0
         """How many times as often as usual to audit."""
@@ -65,21 +68,17 @@ class LabelWatch:
         )
         # Audits have a test to themselves, or the many ordinary offloads would drown them out.
         overconfident = (more if chance < 0.5 else fewer) if accepted else 1.0
-        strongest = 0.0
-        for test, ratio in zip(
-            self._tests, (more, fewer, higher, lower, overconfident), strict=True
-        ):
-            evidence = math.log(ratio)
-            total = test.add(weight * (evidence if evidence < MOST_PER_LABEL else MOST_PER_LABEL))
+        ratios = (more, fewer, higher, lower, overconfident)
+        unease = 0.0
+        for test, ratio, calm in zip(self._tests, ratios, _CALMS, strict=True):
+            total = test.add(weight * math.log(ratio if ratio < MOST_RATIO else MOST_RATIO))
             if total > ALARM:
                 since = list(self._recent)[-test.length :]
                 self.reset()
                 return since
-            if total > strongest:
-                strongest = total
-        self.suspicion = (
-            min(math.exp(strongest - CALM), MOST_SUSPICION) if strongest > CALM else 1.0
-        )
+            if total - calm > unease:
+                unease = total - calm
+        self.suspicion = min(math.exp(unease), MOST_SUSPICION) if unease else 1.0
         return None
 
     def reset(self) -> None:
@@ -98,13 +97,12 @@ class LabelWatch:
         for test, values in zip(self._tests, state["tests"], strict=True):
             test.restore(values)
         self._recent.clear()
-        for level, value, weight, offset in saved.items(state["recent"], REMEMBERED):
+        for level, value, weight in saved.items(state["recent"], REMEMBERED):
             self._recent.append(
                 Label(
                     saved.whole(level, 0, LEVELS - 1),
                     saved.number(value, 0, 1),
                     saved.number(weight, 0, 1),
-                    saved.number(offset, -MOST_LOG_ODDS, MOST_LOG_ODDS),
                 )
             )
         self.suspicion = saved.number(state["suspicion"], 1, MOST_SUSPICION)

@@ -33,7 +33,6 @@ class ClassOffsets:
         self._variance = SPREAD**2
         self._slope = POPULARITY_MEAN
         self._typical_log_share = 0.0
-        self._base = 0.0
 
     def see(self, predicted: int) -> tuple[float, float, float]:
         """Count a prediction. Return its class's offset, the offset's variance and its share."""
@@ -49,7 +48,7 @@ class ClassOffsets:
     def _estimate(self, row: list[float]) -> tuple[float, float, float]:
         seen, precision, pull = row
         share = seen / self._seen
-        expected = self._base + self._slope * (math.log(share) - self._typical_log_share)
+        expected = self._slope * (math.log(share) - self._typical_log_share)
         variance = 1 / (precision + 1 / self._variance)
         offset = (pull + expected / self._variance) * variance
         return max(-MOST_OFFSET, min(offset, MOST_OFFSET)), variance, share
@@ -58,20 +57,21 @@ class ClassOffsets:
         by_count = sorted(self._classes.items(), key=lambda item: item[1][0])
         self._classes = dict(by_count[MOST_CLASSES // 4 :])
 
-    def add(self, predicted: int, log_odds: float, label: float, weight: float) -> None:
-        """Take a label for a sample whose level alone gives `log_odds`."""
+    def add(
+        self, predicted: int, offset: float, chance: float, label: float, weight: float
+    ) -> None:
+        """Take a label that had `chance` of being 1, given the `offset` its class then had."""
         row = self._classes.get(predicted)
         if row is None:
             return
-        offset, variance, _ = self._estimate(row)
-        # Linearise where the label will leave the offset, which keeps a surprise from overshooting.
-        chance = 1 / (1 + math.exp(-log_odds - offset))
-        offset += weight * variance * (label - chance) / (1 + variance / 4)
-        chance = 1 / (1 + math.exp(-log_odds - offset))
+        # Linearise about where the label will leave the offset, lest a surprise overshoot.
+        variance = self._estimate(row)[1]
+        step = weight * variance * (label - chance) / (1 + variance / 4)
+        chance /= chance + (1 - chance) * math.exp(-step)
         information = chance * (1 - chance)
         keep = 0.75 if row[1] > MOST_PRECISION else 1
-        row[1] = round(keep * row[1] + weight * information, 4)
-        row[2] = round(keep * row[2] + weight * (information * offset + label - chance), 4)
+        row[1] = round(keep * row[1] + weight * information, 3)
+        row[2] = round(keep * row[2] + weight * (information * (offset + step) + label - chance), 3)
 
     def fit(self) -> None:
         """Learn the prior by regressing the classes' offsets on their popularity."""
@@ -101,8 +101,8 @@ class ClassOffsets:
             seen, precision, pull = row
             row[:] = (
                 math.ceil(seen * seen_factor),
-                round(precision * factor, 4),
-                round(pull * factor, 4),
+                round(precision * factor, 3),
+                round(pull * factor, 3),
             )
         self._seen = sum(row[0] for row in self._classes.values())
 

@@ -42,8 +42,6 @@ class Label(NamedTuple):
     level: int
     value: float
     weight: float = 1.0
-    offset: float = 0.0
-    """The part of this sample's log-odds that its class explains."""
 
 
 class Posterior:
@@ -85,7 +83,6 @@ class CurveModel:
     def __init__(self) -> None:
         self._labels = [0.0] * LEVELS
         self._positives = [0.0] * LEVELS
-        self._offsets = [0.0] * LEVELS
         self.posterior = Posterior(np.zeros(LEVELS), np.zeros(LEVELS))
 
     @property
@@ -93,28 +90,27 @@ class CurveModel:
         return sum(self._labels)
 
     def add(self, label: Label) -> None:
-        level, value, weight, offset = label
+        level, value, weight = label
         self._labels[level] += weight
         self._positives[level] += weight * value
-        self._offsets[level] += weight * offset
         if self._labels[level] > MOST_LABELS_A_LEVEL:
-            for sums in self._labels, self._positives, self._offsets:
-                sums[level] *= 0.75
+            self._labels[level] *= 0.75
+            self._positives[level] *= 0.75
 
     def shrink(self, factor: float) -> None:
-        for sums in self._labels, self._positives, self._offsets:
-            sums[:] = [value * factor for value in sums]
+        self._labels = [round(count * factor, 5) for count in self._labels]
+        self._positives = [round(count * factor, 5) for count in self._positives]
 
     def fit(self) -> None:
         labels, positives = np.array(self._labels), np.array(self._positives)
-        offsets = np.array(self._offsets) / (labels + 1e-9)
         point = self.posterior.log_odds
         for _ in range(MOST_NEWTON_STEPS):
-            chance = sigmoid(point + offsets)
+            chance = sigmoid(point)
             expected = labels * chance
             precision = expected * (1 - chance)
             pull = precision * (point - _PRIOR_MEAN) + positives - expected
-            self.posterior = Posterior(precision, pull)
+            # Rounding keeps the saved state short.
+            self.posterior = Posterior(precision.round(6), pull.round(6))
             step = self.posterior.log_odds - point
             longest = np.abs(step).max()
             if longest < 0.3:
@@ -126,7 +122,6 @@ class CurveModel:
         return {
             "labels": list(self._labels),
             "positives": list(self._positives),
-            "offsets": list(self._offsets),
             "precision": self.posterior.precision.tolist(),
             "pull": self.posterior.pull.tolist(),
         }
@@ -138,7 +133,6 @@ class CurveModel:
         self._positives = saved.numbers(state["positives"], LEVELS, 0, most)
         if any(p > n for p, n in zip(self._positives, self._labels, strict=True)):
             raise ValueError("a level has more positive labels than labels")
-        self._offsets = saved.numbers(state["offsets"], LEVELS, *signed)
         self.posterior = Posterior(
             saved.array(state["precision"], LEVELS, 0, most),
             saved.array(state["pull"], LEVELS, *signed),

@@ -9,13 +9,17 @@ from edge_agent.policy.base import Costs
 from edge_agent.policy.bayes.curve import Posterior
 from edge_agent.policy.bayes.scale import Floats
 
-SKEW = 0.5
 AUDIT_RATE = 0.0003
 SENTINEL_RATE = 0.001
 LEAST_EXTRA = 0.002
 
 _DEVIATIONS = np.linspace(-3.5, 3.5, 15)
 _WEIGHTS = np.exp(-(_DEVIATIONS**2) / 2) / np.exp(-(_DEVIATIONS**2) / 2).sum()
+
+
+def coin_toss_cost(costs: Costs) -> float:
+    """The expected cost of the local answer when the policy is least sure of it."""
+    return costs.false_negative * (costs.break_even if costs.binary else 0.5)
 
 
 def local_cost(chance: Floats, positive: Floats, costs: Costs) -> Floats:
@@ -42,15 +46,14 @@ def label_value(
     return posterior.resolved_by_label(traffic * np.maximum(guessing - knowing, 0))
 
 
-def audit_chances(saving: Floats, traffic: Floats, watchfulness: float) -> Floats:
+def audit_chances(saving: Floats, stake: Floats, traffic: Floats, watchfulness: float) -> Floats:
     """Per level, the chance of offloading a sample only to check that nothing has changed.
 
     Checking at rate r costs r × extra, and a change goes unseen for a time of 1/r. The sum is least
     where r is proportional to 1/√extra. A thin audit covers every level. Changes to the link or to
     all labels show at any level, so a denser one takes just the levels that cost least to ask about.
     """
-    extra = np.maximum(-saving, LEAST_EXTRA)
-    rate = 1 / np.sqrt(extra)
+    rate = np.sqrt(stake / np.maximum(-saving, LEAST_EXTRA * stake + 1e-300))
     order = np.argsort(-saving, kind="stable")
     share = traffic[order]
     cheaper = np.cumsum(share) - share

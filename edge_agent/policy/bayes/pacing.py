@@ -8,12 +8,14 @@ from edge_agent.policy.bayes import saved
 RANKS = 128
 RANKS_PER_DOUBLING = 8
 MEMORY = 2000
-AUDIT_SHARE = 0.1
+FULL_AUDIT_SHARE = 0.02
+"""Under a smaller budget, audits shrink in proportion."""
 
 
 def rank(worth: float) -> int:
     """0 for an offload worth the largest error cost or more, rising as the worth falls."""
-    return max(0, min(int(-RANKS_PER_DOUBLING * math.log2(worth)), RANKS - 1))
+    position = int(-RANKS_PER_DOUBLING * math.log2(worth))
+    return 0 if position < 0 else position if position < RANKS else RANKS - 1
 
 
 class Pacer:
@@ -21,17 +23,23 @@ class Pacer:
 
     def __init__(self) -> None:
         self.share: float | None = None
+        self.audit_factor = 1.0
         self._demand = [0.0] * RANKS
         self._rounds = 0.0
         self._bar = float(RANKS)
 
     def admit(self, worth: float) -> float:
         """Note the wish for an offload, and return the chance that the budget grants it."""
-        self._demand[rank(worth)] += 1
-        return self.chance(worth)
+        position = rank(worth)
+        self._demand[position] += 1
+        return self._chance(position)
 
-    def chance(self, worth: float) -> float:
-        return max(0.0, min(self._bar - rank(worth), 1.0))
+    def grants(self, worth: float) -> bool:
+        return self._chance(rank(worth)) >= 0.5
+
+    def _chance(self, position: int) -> float:
+        room = self._bar - position
+        return 1.0 if room >= 1 else max(room, 0.0)
 
     def advance(self, rounds: int) -> None:
         self._rounds += rounds
@@ -42,6 +50,7 @@ class Pacer:
 
     def limit(self, share: float | None) -> None:
         self.share, self._bar = share, float(RANKS)
+        self.audit_factor = 1.0 if share is None else min(share / FULL_AUDIT_SHARE, 1.0)
         if share is None:
             return
         left = share * self._rounds
@@ -60,7 +69,7 @@ class Pacer:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.share = None if state["share"] is None else saved.number(state["share"], 0, 1)
         self._demand = saved.numbers(state["demand"], RANKS)
         self._rounds = saved.number(state["rounds"])
+        self.limit(None if state["share"] is None else saved.number(state["share"], 0, 1))
         self._bar = saved.number(state["bar"], 0, RANKS)

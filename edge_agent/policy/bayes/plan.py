@@ -8,7 +8,7 @@ import numpy as np
 from edge_agent.policy.base import LEVELS, Costs
 from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.curve import Posterior
-from edge_agent.policy.bayes.explore import audit_chances, label_value, local_cost
+from edge_agent.policy.bayes.explore import audit_chances, coin_toss_cost, label_value, local_cost
 from edge_agent.policy.bayes.scale import BAND, BANDS, Floats
 
 
@@ -45,16 +45,19 @@ class Plan:
         self.outlook = outlook
         chance, removable = posterior.chance, outlook.removable[BAND]
         positive = chance >= costs.break_even
-        saving = removable * local_cost(chance, positive.astype(float), costs) - outlook.price
+        local = local_cost(chance, positive.astype(float), costs)
+        saving = removable * local - outlook.price
         value = label_value(posterior, outlook.traffic, costs, outlook.price, removable)
 
-        self.log_odds: list[float] = posterior.log_odds.tolist()
+        self.chance: list[float] = chance.tolist()
         self.variance: list[float] = posterior.variance.tolist()
         self.positive: list[bool] = positive.tolist()
         self.risk: list[float] = np.where(positive, 1 - chance, chance).tolist()
+        self.unsure: list[bool] = (local > coin_toss_cost(costs) / 2).tolist()
         self.saving: list[float] = saving.tolist()
         """What an offload saves on this sample, after its price."""
-        self.lesson: list[float] = (outlook.horizon * value).tolist()
+        self.lesson: list[float] = (outlook.horizon * np.maximum(value, 0)).tolist()
         """What its label saves on later samples."""
-        audit = audit_chances(saving, outlook.traffic, outlook.watchfulness)
+        stake = np.where(positive, costs.false_positive, costs.false_negative)
+        audit = audit_chances(saving, stake, outlook.traffic, outlook.watchfulness)
         self.audit: list[float] = audit.tolist()

@@ -14,23 +14,27 @@ from edge_agent.policy.bayes.bursts import Bursts
 from edge_agent.policy.bayes.change import LabelWatch
 from edge_agent.policy.bayes.classes import ClassOffsets
 from edge_agent.policy.bayes.curve import CurveModel, Label
+from edge_agent.policy.bayes.explore import coin_toss_cost
 from edge_agent.policy.bayes.pacing import Pacer
 from edge_agent.policy.bayes.plan import Outlook, Plan
 from edge_agent.policy.bayes.price import MOST_COST, PriceTracker, ServerSkill
-from edge_agent.policy.bayes.scene import Scene
+from edge_agent.policy.bayes.scale import shifted
+from edge_agent.policy.bayes.scene import SceneWatch, Traffic
 
 BLOCK = 64
 REFIT_NEWS = 0.25
-HORIZON_PER_ROUND = 1.0
-LEAST_HORIZON = 300
+HORIZON_PER_ROUND = 2.0
+LEAST_HORIZON = 500
 MOST_HORIZON = 200_000
 KEPT_AFTER_SCENE = 10
 KEPT_AFTER_LABELS = 3
 PATIENCE = 16
 DOUBT = 30
-CLASS_LESSON = 1.0
+SETTLED_ROUNDS = 5000
+CLASS_LESSON = 0.1
 CHANGES_KEPT = 8
 CHANGE_KINDS = ("scene", "labels", "cost")
+_BOUNDS = np.array([0, -1.645, 1.645])
 
 
 class HiBayes(Policy):
@@ -50,7 +54,8 @@ class HiBayes(Policy):
         self._random = random.Random(seed)
         self._curve = CurveModel()
         self._classes = ClassOffsets()
-        self._scene = Scene()
+        self._traffic = Traffic()
+        self._scene = SceneWatch()
         self._bursts = Bursts()
         self._watch = LabelWatch()
         self._price = PriceTracker()
@@ -58,14 +63,14 @@ class HiBayes(Policy):
         self._pacer = Pacer()
         self._changes: deque[Change] = deque(maxlen=CHANGES_KEPT)
         self._block: list[int] = []
-        self._round = self._changed_round = self._planned_round = self._unanswered = 0
+        self._round = self._changed_round = self._repriced_round = self._planned_round = 0
+        self._unanswered = 0
         self._news = 0.0
-        self._urgency = 1.0
         self._replan()
 
     def _in_units(self, cost: float) -> float:
         # Rounded, so that the user's choice of unit cannot tip a tie.
-        return round(min(cost / self._unit, MOST_COST), 12)
+        return round(min(cost / self._unit, MOST_COST) * 1e12) / 1e12
 
     def decide(self, level: int, predicted: int = 0) -> Decision:
         self._round += 1
@@ -73,65 +78,52 @@ class HiBayes(Policy):
         if len(self._block) >= BLOCK:
             self._end_block()
         plan = self._plan
-        risk, saving, lesson, offset = plan.risk[level], plan.saving[level], plan.lesson[level], 0.0
-        if not self.costs.binary:
+        if self.costs.binary:
+            row, offset, lesson = level, 0.0, plan.lesson[level]
+        else:
             offset, variance, share = self._classes.see(predicted)
-            risk = 1 / (1 + math.exp(plan.log_odds[level] + offset))
-            saving = self._relative.false_positive * risk - plan.outlook.price
-            lesson += (
-                CLASS_LESSON
-                * plan.outlook.horizon
-                * share
-                * variance**2
-                * (risk * (1 - risk)) ** 2
-                * 0.1
-            )
-        novelty = self._bursts.novelty(self._round, level) if self._bursts.correlation else 1.0
+            row = shifted(level, offset)
+            spread = plan.risk[row] * (1 - plan.risk[row]) * variance
+            lesson = plan.lesson[row] + CLASS_LESSON * plan.outlook.horizon * share * spread**2
+        self._traffic.counts[row] += 1
+        saving, novelty = plan.saving[row], self._bursts.novelty(level)
         worth = saving + lesson * novelty
         if saving > 0:
-            reason, chance = "uncertain", 1.0
+            chance, if_sent, if_kept = self._pacer.admit(worth), "uncertain", "budget"
         elif worth > 0 and self._unanswered < PATIENCE:
-            reason, chance = "exploring", 1.0
+            chance, if_sent, if_kept = self._pacer.admit(worth), "exploring", "budget"
         else:
-            reason, chance = "audit", plan.audit[level] * self._urgency
-            if chance > 1:
-                chance = 1.0
-        wanted = reason != "audit"
-        if wanted:
-            chance = self._pacer.admit(worth)
-        offload = self._random.random() < chance
-        if offload:
-            self._bursts.asked(self._round, level)
-            self._unanswered += reason == "exploring"
-        else:
-            reason = "budget" if wanted else "confident" if risk < 0.2 else "unprofitable"
-        ticket = (novelty, offset, saving <= 0) if offload else None
-        return Decision(
-            offload, plan.positive[level], reason, level, predicted, chance, risk, ticket
-        )
+            chance = plan.audit[row] * self._watch.suspicion * novelty * self._pacer.audit_factor
+            chance, if_sent = chance if chance < 1 else 1.0, "audit"
+            if_kept = "unprofitable" if plan.unsure[row] else "confident"
+        positive, risk = plan.positive[row], plan.risk[row]
+        if self._random.random() >= chance:
+            return Decision(False, positive, if_kept, level, predicted, chance, risk)
+        self._bursts.mark_asked()
+        self._unanswered += if_sent == "exploring"
+        ticket = (row, novelty, offset, saving <= 0)
+        return Decision(True, positive, if_sent, level, predicted, chance, risk, ticket)
 
     def learn(self, decision: Decision, label: float | None, cost: float | None) -> None:
-        if cost is not None and self.costs.offload is None:
-            if self._price.add(self._in_units(cost)):
-                self._changes.append(Change(self._round, "cost"))
-                self._news = REFIT_NEWS
-            self._news += 0.5 / self._price.count
-        if label is not None:
+        if cost is not None and cost >= 0 and self.costs.offload is None:
+            self._learn_cost(cost, decision.reason == "audit")
+        if label is not None and 0 <= label <= 1:
             self._learn_label(decision, label)
-        self._urgency = max(
-            self._watch.suspicion,
-            DOUBT if self.costs.offload is None and self._price.in_doubt else 1,
-        )
         if self._news >= REFIT_NEWS:
             self._replan()
 
+    def _learn_cost(self, cost: float, audited: bool) -> None:
+        if self._price.add(self._in_units(cost)):
+            self._changes.append(Change(self._round, "cost"))
+            self._repriced_round, self._news = self._round, REFIT_NEWS
+        elif audited and self._price.in_doubt != (self._plan.outlook.watchfulness == DOUBT):
+            self._news = REFIT_NEWS
+        self._news += 0.5 / self._price.count
+
     def _learn_label(self, decision: Decision, value: float) -> None:
         self._unanswered = 0
-        level = decision.level
-        weight, offset, accepted = decision.ticket or (1.0, 0.0, True)
-        label = Label(level, value, weight, offset)
-        log_odds = self._plan.log_odds[level]
-        chance = 1 / (1 + math.exp(-log_odds - offset))
+        row, weight, offset, accepted = decision.ticket or (decision.level, 1.0, 0.0, True)
+        label, chance = Label(row, value, weight), self._plan.chance[row]
         since_change = self._watch.add(label, chance, accepted)
         if since_change is None:
             self._curve.add(label)
@@ -140,20 +132,21 @@ class HiBayes(Policy):
             for later in since_change:
                 self._curve.add(later)
         if self.costs.binary:
-            self._skill.add(level, decision.positive, value, weight)
+            self._skill.add(row, decision.positive, value, weight)
         else:
-            self._classes.add(decision.predicted, log_odds, value, weight)
+            self._classes.add(decision.predicted, offset, chance, value, weight)
         information = (chance * (1 - chance) + (value - chance) ** 2) / 2
-        self._news += weight * information * self._plan.variance[level]
+        self._news += weight * information * self._plan.variance[row]
 
     def _end_block(self) -> None:
-        block, self._block = self._block, []
+        block, self._block = np.array(self._block), []
         self._bursts.add(block)
         self._pacer.advance(len(block))
         if self._scene.add(block, self._bursts.correlation_time):
             self._forget("scene", KEPT_AFTER_SCENE)
+            self._traffic = Traffic()
             self._watch.reset()
-        age = self._round - self._changed_round
+        age = self._round - max(self._changed_round, self._repriced_round)
         if self._news >= REFIT_NEWS or self._round - self._planned_round > min(age / 4, 2000):
             self._replan()
 
@@ -163,22 +156,29 @@ class HiBayes(Policy):
         self._skill.shrink(factor)
         self._classes.shrink(factor, seen_factor=0.1 if kind == "scene" else 1)
         self._changes.append(Change(self._round, kind))
-        self._changed_round = self._round
-        self._news = REFIT_NEWS
+        self._changed_round, self._news = self._round, REFIT_NEWS
 
     def _known_price(self) -> float | None:
         return self._price.mean if self._relative.offload is None else self._relative.offload
 
+    def _watchfulness(self) -> float:
+        if self._price.in_doubt:
+            return DOUBT
+        if not self._repriced_round:
+            return 1.0
+        return max(math.sqrt(SETTLED_ROUNDS / (self._round - self._repriced_round + BLOCK)), 1.0)
+
     def _replan(self) -> None:
         self._curve.fit()
         self._classes.fit()
+        price = self._known_price()
         age = self._round - self._changed_round
         outlook = Outlook(
-            self._scene.traffic(),
+            self._traffic.shares(),
             self._skill.removable(),
-            self._known_price() or 0.0,
+            coin_toss_cost(self._relative) / 2 if price is None else price,
             min(LEAST_HORIZON + HORIZON_PER_ROUND * age, MOST_HORIZON),
-            1.0,
+            self._watchfulness(),
         )
         self._plan = Plan(self._curve.posterior, outlook, self._relative)
         self._planned_round, self._news = self._round, 0.0
@@ -189,10 +189,10 @@ class HiBayes(Policy):
     def report(self) -> Report:
         plan, price = self._plan, self._known_price()
         actions = [
-            Action.OFFLOAD if saving > 0 and self._pacer.chance(saving) >= 0.5 else Action(positive)
+            Action.OFFLOAD if saving > 0 and self._pacer.grants(saving) else Action(positive)
             for saving, positive in zip(plan.saving, plan.positive, strict=True)
         ]
-        curve = Curve(*self._curve.posterior.quantiles(np.array([0, -1.645, 1.645])).tolist())
+        curve = Curve(*self._curve.posterior.quantiles(_BOUNDS).tolist())
         cost = None if price is None else price * self._unit
         return Report(actions, cost, curve, tuple(self._changes))
 
@@ -200,7 +200,9 @@ class HiBayes(Policy):
         return {
             "curve": self._curve,
             "classes": self._classes,
+            "traffic": self._traffic,
             "scene": self._scene,
+            "bursts": self._bursts,
             "watch": self._watch,
             "price": self._price,
             "skill": self._skill,
@@ -211,32 +213,44 @@ class HiBayes(Policy):
         return {
             **{name: part.state() for name, part in self._parts().items()},
             "costs": list(astuple(self.costs)),
-            "bursts": self._bursts.state(),
             "outlook": self._plan.outlook.state(),
             "random": list(self._random.getstate()[1]),
             "changes": [[change.round, change.kind] for change in self._changes],
             "block": list(self._block),
-            "rounds": [self._round, self._changed_round, self._planned_round, self._unanswered],
+            "round": self._round,
+            "marks": [self._changed_round, self._repriced_round, self._planned_round],
+            "unanswered": self._unanswered,
             "news": self._news,
-            "urgency": self._urgency,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        same_prices = Costs(*state["costs"]) == self.costs
+        # Load into a spare, so that a refused state leaves this policy as it was.
+        spare = HiBayes(self.costs)
+        spare._load(state)
+        vars(self).update(vars(spare))
+
+    def _load(self, state: dict[str, Any]) -> None:
+        saved_costs = Costs(*state["costs"])
+        if saved_costs.binary is not self.costs.binary:
+            raise ValueError("the state is from another kind of task")
+        same_prices = saved_costs == self.costs
         for name, part in self._parts().items():
             if same_prices or name not in ("price", "skill", "pacer"):
                 part.restore(state[name])
-        self._round, self._changed_round, self._planned_round, self._unanswered = map(
-            saved.whole, state["rounds"]
+        self._round = saved.whole(state["round"])
+        self._changed_round, self._repriced_round, self._planned_round = (
+            saved.whole(mark, 0, self._round) for mark in state["marks"]
         )
-        self._bursts.restore(state["bursts"], self._round)
-        self._random.setstate(
-            (3, tuple(saved.whole(w, 0, 2**32 - 1) for w in state["random"]), None)
-        )
-        self._changes.clear()
-        self._changes.extend(Change(saved.whole(at), kind) for at, kind in state["changes"])
+        words = tuple(saved.whole(word, 0, 2**32 - 1) for word in state["random"][:-1])
+        position = saved.whole(state["random"][len(words)], 0, len(words))
+        self._random.setstate((random.Random.VERSION, (*words, position), None))
+        for at, kind in saved.items(state["changes"], CHANGES_KEPT):
+            if kind not in CHANGE_KINDS:
+                raise ValueError("unknown kind of change")
+            self._changes.append(Change(saved.whole(at, 0, self._round), kind))
         self._block = [saved.whole(x, 0, LEVELS - 1) for x in saved.items(state["block"], BLOCK)]
-        self._news, self._urgency = saved.number(state["news"]), saved.number(state["urgency"])
+        self._unanswered = saved.whole(state["unanswered"], 0, PATIENCE)
+        self._news = saved.number(state["news"])
         self._plan = Plan(self._curve.posterior, Outlook.restored(state["outlook"]), self._relative)
         if not same_prices:
             self._replan()

@@ -13,7 +13,8 @@ from edge_agent.policy.bayes.scale import BAND, BANDS, Floats
 
 MEMORY = 2000
 FREAK = 10
-ALARM = 7.0
+ALARM = 9.0
+DOUBT = 2.5
 SLACK = 0.75
 MOST_DEVIATIONS = 4.0
 PRIOR_LOG_SD = 0.3
@@ -47,7 +48,7 @@ class PriceTracker:
     @property
     def in_doubt(self) -> bool:
         """Whether the link may be cheaper than `mean` says, so that it is worth asking again."""
-        return self.count < ENOUGH_COSTS or self._fall.total > ALARM / 3
+        return 0 < self.count < ENOUGH_COSTS or self._fall.total > DOUBT
 
     def add(self, cost: float) -> bool:
         """Count one offload's cost, and say whether the price has changed."""
@@ -120,8 +121,9 @@ class ServerSkill:
     def add(self, level: int, positive: bool, label: float, weight: float) -> None:
         yes, no = self._costs.false_positive * (1 - label), self._costs.false_negative * label
         band = _BAND[level]
-        self._local[band] += weight * (yes if positive else no)
-        self._left[band] += weight * (yes if yes < no else no)
+        keep = 1 - weight / MEMORY
+        self._local[band] = keep * self._local[band] + weight * (yes if positive else no)
+        self._left[band] = keep * self._left[band] + weight * (yes if yes < no else no)
 
     def removable(self) -> Floats:
         """Per band. It starts at 1, so that a server is tried before it is judged."""

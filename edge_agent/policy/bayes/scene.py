@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_agent.policy.base import LEVELS
 from edge_agent.policy.bayes import saved
@@ -14,55 +15,72 @@ WINDOW = 64
 USUAL_SURPRISE = 20.0
 ALARM = 30.0
 MEMORY = 20_000
+"""Samples counted before the older ones start to fade."""
 PRIOR_SAMPLES = 8
 
 _PRIOR = np.gradient(LOG_ODDS) * PRIOR_SAMPLES / np.gradient(LOG_ODDS).sum()
 
 
-def surprise(past: Floats, recent: Floats) -> float:
-    """The G statistic of two histograms: about their number of bins if they have one source."""
-    counts = np.array([past, recent]) + 1e-9
-    expected = counts.sum(axis=1, keepdims=True) * counts.sum(axis=0) / counts.sum()
-    return float(2 * (counts * np.log(counts / expected)).sum())
+class Traffic:
+    """How often each level occurs."""
 
-
-class Scene:
     def __init__(self) -> None:
-        self._past = np.zeros(LEVELS)
-        self._recent = np.zeros(LEVELS)
-        self._test = Cusum()
+        self.counts = [0] * LEVELS
 
-    def traffic(self) -> Floats:
-        """Each level's share of the samples, never quite zero."""
-        counts = self._past + self._recent + _PRIOR
-        shares: Floats = counts / counts.sum()
+    def shares(self) -> Floats:
+        """Never quite zero, since a level not seen yet may come."""
+        counts = _PRIOR + self.counts
+        total = counts.sum()
+        if total > MEMORY:
+            self.counts = [count * 3 // 4 for count in self.counts]
+        shares: Floats = (counts / total).round(9)
         return shares
 
-    def add(self, levels: list[int], correlation_time: float) -> bool:
+    def state(self) -> list[int]:
+        return list(self.counts)
+
+    def restore(self, state: Any) -> None:
+        self.counts = [saved.whole(count) for count in saved.numbers(state, LEVELS, 0, MEMORY * 2)]
+
+
+def surprise(past: Floats, recent: Floats) -> float:
+    """The G statistic of two histograms: about their number of bins if they have one source."""
+    past, recent = past + 1e-9, recent + 1e-9
+    both, size, other_size = past + recent, past.sum(), recent.sum()
+    pooled = both / (size + other_size)
+    fit = past @ np.log(past / (size * pooled)) + recent @ np.log(recent / (other_size * pooled))
+    return 2 * float(fit)
+
+
+class SceneWatch:
+    """Compares the histogram of recent levels with that of the scene so far."""
+
+    def __init__(self) -> None:
+        self._past = np.zeros(BANDS)
+        self._recent = np.zeros(BANDS)
+        self._test = Cusum()
+
+    def add(self, levels: NDArray[np.intp], correlation_time: float) -> bool:
         """Count some samples, and say whether the scene has changed."""
-        self._recent += np.bincount(levels, minlength=LEVELS)
+        self._recent += np.bincount(BAND[levels], minlength=BANDS)
         if self._recent.sum() < WINDOW * (correlation_time - 0.5):
             return False
-        past, recent = np.bincount(BAND, self._past, BANDS), np.bincount(BAND, self._recent, BANDS)
-        changed = self._test.add(surprise(past, recent) / correlation_time - USUAL_SURPRISE) > ALARM
-        if changed:
+        recent, self._recent = self._recent, np.zeros(BANDS)
+        if self._test.add(surprise(self._past, recent) / correlation_time - USUAL_SURPRISE) > ALARM:
             # The window straddles the change, so it describes neither scene.
-            self._past, self._test = np.zeros(LEVELS), Cusum()
-        else:
-            self._past += self._recent
-            if past.sum() > MEMORY * correlation_time:
-                self._past = np.floor(self._past * 0.75 + 0.5)
-        self._recent = np.zeros(LEVELS)
-        return changed
+            self._past, self._test = np.zeros(BANDS), Cusum()
+            return True
+        self._past = self._past * (1 - WINDOW / MEMORY) + recent
+        return False
 
     def state(self) -> dict[str, Any]:
         return {
-            "past": self._past.astype(int).tolist(),
-            "recent": self._recent.astype(int).tolist(),
+            "past": self._past.tolist(),
+            "recent": self._recent.tolist(),
             "test": self._test.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._past = saved.array(state["past"], LEVELS)
-        self._recent = saved.array(state["recent"], LEVELS)
+        self._past = saved.array(state["past"], BANDS)
+        self._recent = saved.array(state["recent"], BANDS)
         self._test.restore(state["test"])
