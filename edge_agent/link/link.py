@@ -14,13 +14,13 @@ from edge_agent.link.breaker import Breaker
 from edge_agent.link.client import Answer, Client
 from edge_agent.link.failure import LinkError
 from edge_agent.link.transport import Transport
+from edge_agent.link.window import Window
 from edge_agent.records import Sample
 
 log = logging.getLogger(__name__)
 
 Ending: TypeAlias = Answer | LinkError
 
-FIRST_WINDOW = 8
 LONGEST_GREETING_S = 1.0
 COMPLAINT_INTERVAL_S = 600
 # These endings are the agent's own doing and say nothing about the server.
@@ -58,7 +58,7 @@ class Link:
         self._deadline_s = deadline_s
         self._max_in_flight = max_in_flight
         self._on_fatal = on_fatal
-        self._window = min(FIRST_WINDOW, max_in_flight)
+        self._window = Window(max_in_flight, deadline_s)
         self._breaker = Breaker()
         self._changed = threading.Condition()
         self._jobs: list[_Job] = []
@@ -85,7 +85,7 @@ class Link:
         While no slot is free, `keep_waiting` is asked twice a second whether to wait for one.
         """
         with self._changed:
-            while not (refusal := self._refusal()) and len(self._jobs) >= self._window:
+            while not (refusal := self._refusal()) and len(self._jobs) >= self._window.size:
                 if not keep_waiting():
                     refusal = LinkError("busy", "every slot is taken")
                     break
@@ -219,18 +219,14 @@ class Link:
         self._last_error = None
         previous_s = self._round_trip_s or answer.round_trip_s
         self._round_trip_s = previous_s + 0.1 * (answer.round_trip_s - previous_s)
-        # On a thin link, uploads that share it would all miss the deadline together.
-        if answer.round_trip_s < self._deadline_s / 4:
-            self._window = min(self._window + 1, self._max_in_flight)
-        elif answer.round_trip_s > self._deadline_s / 2:
-            self._window = max(self._window - 1, 1)
+        self._window.note_answer(answer.round_trip_s)
 
     def _note_failure(self, job: _Job, error: LinkError) -> None:
         now_s, was_open = time.monotonic(), self._breaker.is_open
         self._breaker.fail(error, job.probe, now_s)
         self._last_error = error
         if error.reason in ("timeout", "overloaded"):
-            self._window = max(self._window // 2, 1)
+            self._window.note_congestion()
         if now_s - self._complained_at_s.get(error.reason, -math.inf) >= COMPLAINT_INTERVAL_S:
             self._complained_at_s[error.reason] = now_s
             log.warning("cannot offload: %s", error)
