@@ -19,10 +19,10 @@ def read_bytes(path: Path, what: str, max_bytes: int) -> bytes:
 
 def read_text(path: Path, what: str, max_bytes: int = 4_000_000) -> str:
     """Read a whole text file saved as UTF-8, UTF-16 or Windows-1252."""
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
+    # It tries these in order. Statistical detectors misread short files, even valid UTF-8.
     content = read_bytes(path, what, max_bytes)
-    text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
-        raise ConfigError(f"the {what} {path} is not text: save it as UTF-8")
-    return str(text)
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    # A power cut can leave NUL bytes at the end.
+    return (text or "").rstrip("\0")

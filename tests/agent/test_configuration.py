@@ -9,6 +9,7 @@ from edge_agent.access import mask_secrets
 from edge_agent.config import Settings
 from edge_agent.link.pricing import implication
 from edge_agent.options import add_options, settings_from
+from edge_agent.text import read_text
 
 
 @pytest.fixture
@@ -35,6 +36,13 @@ def test_a_file_as_people_type_it(load, encoding):
     text = "---\r\n# mine\r\nCost-FN: 1e-3\r\npositive: défaut\r\npolicy: Hedge-HI\r\nserver:\r\n"
     expected = Settings(cost_fn=0.001, positive=("défaut",), policy="hedge-hi")
     assert load(text, encoding=encoding) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["°C\n", "±5%", "€5\nµm\n", "§", "café\n\0\0\0", ""])
+def test_short_text_is_never_misread(tmp_path, text, encoding):
+    (tmp_path / "file").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "file", "file") == text.rstrip("\0")
 
 
 def test_names_that_yaml_would_turn_into_something_else_stay_names(load):
