@@ -62,6 +62,14 @@ def split_lines(blocks: Iterable[str]) -> Iterator[list[str]]:
         yield [unfinished]
 
 
+def plain_name(cell: str) -> str:
+    """Spreadsheets and pandas write 3 as 3.0, and NumPy as 3.000e+00. But 3,000 is not 3."""
+    if re.fullmatch(r"-?\d{1,15}[.,]00?|-?\d(\.\d+)?[eE]\+0\d", cell):
+        number = float(cell.replace(",", "."))
+        return str(int(number)) if number.is_integer() else cell
+    return cell
+
+
 def find_column(columns: Sequence[str], name: str) -> int | None:
     """The column of this name, or else the one that differs only in letter case or spacing."""
     places = [place for place, column in enumerate(columns) if column == name]

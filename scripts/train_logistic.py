@@ -20,7 +20,7 @@ from logistic_graph import logistic_graph
 from model_files import predict_levels, save_model
 
 from edge_agent.errors import ConfigError, SampleError, run_command
-from edge_agent.tables import Table, open_table
+from edge_agent.tables import Table, open_table, plain_name
 
 SEED = 0
 MAX_CLASSES = 1000
@@ -119,7 +119,7 @@ def read_examples(path: Path, label: str, columns: Sequence[str]) -> Examples:
                 first_fault = first_fault or f"line {line_number}, {error}"
             else:
                 values.extend(row)
-                answers.append(unicodedata.normalize("NFC", answer))
+                answers.append(unicodedata.normalize("NFC", plain_name(answer)))
     if skipped > len(answers):
         raise ConfigError(
             f"{path}: most rows cannot be used ({first_fault}): "

@@ -90,6 +90,9 @@ def read_header(content: bytes) -> Image.Image:
         else:
             is_heif = content[4:8] == b"ftyp" and content[8:12] in _HEIF_BRANDS
             image = Image.open(io.BytesIO(content), formats=_formats(is_heif))
+            # The decoder would fill in the missing tiles without a word.
+            if is_heif and not boxes_are_whole(content):
+                raise SampleError("the image is truncated")
             limit = MAX_PIXELS
     _check_size(image, limit)
     return image
@@ -113,6 +116,18 @@ def region_box(region: Region, size: Size) -> tuple[int, int, int, int]:
 def is_deep(image: Image.Image) -> bool:
     """Whether it has more than 8 bits a channel, which Pillow's `convert` would clip."""
     return image.mode[0] in "IF"
+
+
+def boxes_are_whole(content: bytes) -> bool:
+    """HEIC and AVIF files are chains of boxes, each of which starts with its size and kind."""
+    start, missing = 0, {b"meta", b"mdat"}
+    while missing and start + 8 <= len(content):
+        size = int.from_bytes(content[start : start + 4]) or len(content) - start
+        if size == 1:
+            size = int.from_bytes(content[start + 8 : start + 16])
+        missing.discard(content[start + 4 : start + 8])
+        start += max(size, 8)
+    return not missing and start <= len(content)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_agent.errors import SampleError
-from edge_agent.model.images import open_picture
+from edge_agent.model.images import boxes_are_whole, open_picture
 from edge_agent.records import Sample
 from edge_agent.sources.base import TICK_S, Idle, Source
 from edge_agent.sources.changes import Change, Changes
@@ -201,21 +201,7 @@ def _whole_picture(content: bytes) -> bytes | None:
     if content.startswith(b"\x89PNG"):
         return content if b"\0\0\0\0IEND\xaeB`\x82" in content else None
     if content[4:8] == b"ftyp":
-        return content if _boxes_are_whole(content) else None
+        return content if boxes_are_whole(content) else None
     with suppress(SampleError):
         return open_picture(content).tobytes()
     return None
-
-
-def _boxes_are_whole(content: bytes) -> bool:
-    """HEIC and AVIF files are chains of boxes, each of which starts with its size and kind."""
-    start, kinds = 0, set()
-    while start < len(content):
-        size = int.from_bytes(content[start : start + 4])
-        if size == 1:
-            size = int.from_bytes(content[start + 8 : start + 16])
-        if size < 8:
-            return False
-        kinds.add(content[start + 4 : start + 8])
-        start += size
-    return start == len(content) and {b"meta", b"mdat"} <= kinds

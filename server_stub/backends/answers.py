@@ -1,7 +1,6 @@
 """True labels by sample id: the papers' perfect server."""
 
 import logging
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.link.wire import MAX_LABEL_CHARACTERS, Info, Reply
 from edge_agent.model.images import IMAGE_SUFFIXES
-from edge_agent.tables import Table, open_table
+from edge_agent.tables import Table, open_table, plain_name
 from server_stub.backends.base import Backend, Query, each, listed_labels
 from server_stub.config import ServerSettings
 
@@ -108,11 +107,11 @@ def _prefer_names(table: Table, rows: Rows) -> int:
     """Where the labels are class numbers and another column spells each one out, use that."""
     numbers = table.places[0]
     labelled = [cells for _, cells in rows if cells[numbers]]
-    numbered = [cells for cells in labelled if _whole(cells[numbers]).isdecimal()]
+    numbered = [cells for cells in labelled if plain_name(cells[numbers]).isdecimal()]
     if 2 * len(numbered) > len(labelled):
         for names in map(table.find, CLASS_NAME_COLUMNS):
             if names is not None:
-                pairs = {(_whole(cells[numbers]), cells[names]) for cells in numbered}
+                pairs = {(plain_name(cells[numbers]), cells[names]) for cells in numbered}
                 one_name_each = len(pairs) == len(dict(pairs))
                 # Not all need differ: ImageNet has two classes called `crane`.
                 mostly_distinct = 2 * len({name for _, name in pairs if name}) > len(pairs)
@@ -150,7 +149,7 @@ def _file_column(table: Table, label_place: int, first_row: Sequence[str]) -> in
 
 
 def _label(cell: str, listed: Sequence[str], where: str) -> str:
-    label = unicodedata.normalize("NFC", cell if cell in listed else _whole(cell))
+    label = unicodedata.normalize("NFC", cell if cell in listed else plain_name(cell))
     if len(label) > MAX_LABEL_CHARACTERS:
         raise ConfigError(f"{where}: the label is over {MAX_LABEL_CHARACTERS} characters long")
     if listed and label.isdecimal() and label not in listed:
@@ -173,15 +172,7 @@ def _by_id(
     return answers
 
 
-def _whole(cell: str) -> str:
-    """Spreadsheets and pandas write 3 as 3.0, and NumPy as 3.000e+00. But 3,000 is not 3."""
-    if re.fullmatch(r"-?\d{1,15}[.,]00?|-?\d(\.\d+)?[eE]\+0\d", cell):
-        number = float(cell.replace(",", "."))
-        return str(int(number)) if number.is_integer() else cell
-    return cell
-
-
 def _parts(sample_id: str) -> PathParts:
     # A table made on Windows has backslashes, and macOS decomposes the accents in file names.
-    path = unicodedata.normalize("NFC", _whole(sample_id.strip())).replace("\\", "/")
+    path = unicodedata.normalize("NFC", plain_name(sample_id.strip())).replace("\\", "/")
     return tuple(part for part in path.split("/") if part not in ("", ".")) or (path,)

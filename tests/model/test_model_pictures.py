@@ -91,6 +91,13 @@ def test_bad_images_fail_with_the_reason(content, reason):
         ImageFit((32, 32)).apply(content)
 
 
+def test_half_a_heic_is_an_error(shared_data):
+    pytest.importorskip("pi_heif")
+    whole = (shared_data / "images/formats/IMG_5195.HEIC").read_bytes()
+    with pytest.raises(SampleError, match="truncated"):
+        open_picture(whole[: len(whole) // 2])
+
+
 def test_heic_names_its_extra(monkeypatch):
     _formats.cache_clear()
     monkeypatch.setitem(sys.modules, "pi_heif", None)
