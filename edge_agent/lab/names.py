@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.lab.writer import NO_VALUE, unescape
 from edge_agent.model.names import Vocabulary
+from edge_agent.outputs.trace_file import NO_VALUE, unescape
 from edge_agent.tables import Table
 
 log = logging.getLogger(__name__)

@@ -79,14 +79,7 @@ class ReplaySettings(PolicySettings):
                 f"the trace has no cost in {missing:,} of {len(trace):,} rows: fill them in, or "
                 "give --cost-offload a price"
             )
-        mean = trace.cost.mean()
-        if costs.largest_error > 1 >= mean and self.cost_offload != "server":
-            raise ConfigError(
-                f"an error costs {costs.largest_error:g}, but the trace's costs (about {mean:.2g}) "
-                "may be on the default tariff's scale, where it costs at most 1: give "
-                "--cost-offload a price in your unit, or `server` to use the trace's as they are"
-            )
-        return costs, f"{mean:.4g} on average (the trace's cost column)"
+        return costs, f"{trace.cost.mean():.4g} on average (the trace's cost column)"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,12 +13,10 @@ from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.lab.names import Names, binary_truth, same_class
-from edge_agent.lab.writer import NO_VALUE, TraceWriter
 from edge_agent.link.pricing import MAX_CHANNEL_COST
+from edge_agent.outputs.trace_file import NO_VALUE
 from edge_agent.policy import LEVELS
 from edge_agent.tables import Table, open_table
-
-__all__ = ["ScoreScale", "Trace", "TraceWriter", "read_trace"]
 
 log = logging.getLogger(__name__)
 

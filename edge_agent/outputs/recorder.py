@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from edge_agent.lab.writer import TraceWriter
 from edge_agent.outputs.base import Output
+from edge_agent.outputs.trace_file import TraceWriter
 from edge_agent.records import Outcome
 
 

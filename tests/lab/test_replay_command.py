@@ -107,6 +107,7 @@ def test_a_comparison_is_itself_the_output(replay):
     ("text", "options", "cost", "source"),
     [
         (SMALL, "", 0.1, "cost column"),
+        (SMALL, "--cost-fn 20", 0.1, "cost column"),
         (SMALL, "--cost-offload 0", 0, "your price"),
         (SMALL, "--cost-fn 20 --cost-offload 2", 2, "your price"),
         (SMALL, "--cost-fn 20 --cost-offload server", 0.1, "cost column"),
@@ -124,7 +125,6 @@ def test_one_source_of_channel_cost_applies_and_is_named(replay, text, options, 
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (SMALL, "--cost-fn 20", "--cost-offload a price"),
         (SMALL, "--cost-error 1", "this task is binary"),
         ("score,label\n9,1\n", "--cost-fn 20", "has no costs"),
         ("score,label\n9,1\n", "--cost-offload server", "has no costs"),

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge_agent.errors import ConfigError
-from edge_agent.lab import writer
-from edge_agent.lab.trace import TraceWriter, read_trace
+from edge_agent.lab.trace import read_trace
+from edge_agent.outputs import trace_file
+from edge_agent.outputs.trace_file import TraceWriter
 
 
 @pytest.fixture
@@ -179,7 +180,7 @@ def test_a_full_disk_leaves_whole_rows_and_recording_goes_on(path, caplog):
 
 
 def test_a_recording_never_outgrows_what_replay_reads(path, monkeypatch, caplog):
-    monkeypatch.setattr(writer, "MAX_TABLE_BYTES", 30)
+    monkeypatch.setattr(trace_file, "MAX_TABLE_BYTES", 30)
     record(path, True, (9, "", 1, 0.3))
     record(path, True, (8, "", 1, 0.3))
     assert read_trace(path).level.tolist() == [9]
