@@ -37,9 +37,9 @@ class ModelSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySettings:
-    cost_fp: Price | None = option(None, "PRICE", "of a false alarm, in a binary task (default: 1)")
-    cost_fn: Price | None = option(None, "PRICE", "of a miss, in a binary task (default: 1)")
-    cost_error: Price | None = option(None, "PRICE", "of an error, with many classes (default: 1)")
+    cost_fp: Price | None = option(None, "PRICE", "the cost of a false alarm (default: 1)")
+    cost_fn: Price | None = option(None, "PRICE", "the cost of a miss (default: 1)")
+    cost_error: Price | None = option(None, "PRICE", "with many classes, of any error (default: 1)")
     cost_offload: Price | Literal["server"] | None = option(
         None,
         "PRICE",

@@ -41,6 +41,7 @@ class _Job:
     worker: _Worker
     deadline_at_s: float
     probe: bool
+    load: int
     ended: bool = False
 
 
@@ -149,7 +150,8 @@ class Link:
             self._workers.append(worker)
             threading.Thread(target=self._work, args=(worker,), name="offload", daemon=True).start()
         worker.transport.is_cut = False
-        job = _Job(sample, done, worker, time.monotonic() + self._deadline_s, self._breaker.start())
+        deadline_at_s = time.monotonic() + self._deadline_s
+        job = _Job(sample, done, worker, deadline_at_s, self._breaker.start(), len(self._jobs) + 1)
         self._jobs.append(job)
         worker.jobs.put(job)
 
@@ -219,7 +221,7 @@ class Link:
         self._last_error = None
         previous_s = self._round_trip_s or answer.round_trip_s
         self._round_trip_s = previous_s + 0.1 * (answer.round_trip_s - previous_s)
-        self._window.note_answer(answer.round_trip_s)
+        self._window.note_answer(answer.round_trip_s, job.load)
 
     def _note_failure(self, job: _Job, error: LinkError) -> None:
         now_s, was_open = time.monotonic(), self._breaker.is_open

@@ -15,14 +15,16 @@ class Window:
         self._unloaded_s = deadline_s
         self.size = min(FIRST_SIZE, largest)
 
-    def note_answer(self, round_trip_s: float) -> None:
-        # With room for only one there is no queue of ours, so the link itself has changed.
-        self._unloaded_s = round_trip_s if self.size == 1 else min(self._unloaded_s, round_trip_s)
-        room_s = min(
-            max(self._unloaded_s, TOLERATED_QUEUE_S), (self._deadline_s - self._unloaded_s) / 2
-        )
-        step = 1 if round_trip_s - self._unloaded_s <= room_s else -1
-        self.size = max(1, min(self.size + step, self._largest))
+    def note_answer(self, round_trip_s: float, load: int) -> None:
+        """`load` is how many were in flight when this one left, itself included."""
+        unloaded_s = round_trip_s if load == 1 else min(self._unloaded_s, round_trip_s)
+        self._unloaded_s = unloaded_s
+        room_s = min(max(unloaded_s, TOLERATED_QUEUE_S), (self._deadline_s - unloaded_s) / 2)
+        if round_trip_s > unloaded_s + room_s:
+            self.size = max(self.size - 1, 1)
+        elif round_trip_s * (self.size + 1) <= (unloaded_s + room_s) * load:
+            # One more would fit even if all of the round trip were queueing.
+            self.size = min(self.size + 1, self._largest)
 
     def note_congestion(self) -> None:
         self.size = max(1, self.size // 2)

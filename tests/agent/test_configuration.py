@@ -39,7 +39,7 @@ def test_a_file_as_people_type_it(load, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("text", ["°C\n", "±5%", "€5\nµm\n", "§", "café\n\0\0\0", ""])
+@pytest.mark.parametrize("text", ["°C\n", "±5%", "€5\nµm\n", "§", "café\n\0\0\0", "\n"])
 def test_short_text_is_never_misread(tmp_path, text, encoding):
     (tmp_path / "file").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "file", "file") == text.rstrip("\0")

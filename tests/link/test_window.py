@@ -10,8 +10,9 @@ def settle(window, round_trip_s):
     in_flight, sizes = deque(), []
     for _ in range(400):
         while len(in_flight) < window.size:
-            in_flight.append(round_trip_s(len(in_flight) + 1))
-        window.note_answer(in_flight.popleft())
+            load = len(in_flight) + 1
+            in_flight.append((round_trip_s(load), load))
+        window.note_answer(*in_flight.popleft())
         sizes.append(window.size)
     return sizes[-100:]
 
