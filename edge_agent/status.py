@@ -34,8 +34,7 @@ def _show(arguments: argparse.Namespace) -> int:
         raise ConfigError(
             "no state folder is given: give --state-dir, or --config with a file that sets it"
         )
-    live = ask(folder)
-    status = (live or _saved_status(folder)) | {"live": live is not None}
+    status = ask(folder) or _saved_status(folder) | {"live": False}
     if arguments.json:
         text = json.dumps(status)
     else:

@@ -118,7 +118,9 @@ class Mqtt(Output):
         client = paho.Client(paho.CallbackAPIVersion.VERSION2, f"edgeagent{secrets.token_hex(6)}")
         password = url["password"] and unquote(url["password"])
         if settings.mqtt_password_file:
-            password = read_text(settings.mqtt_password_file, "MQTT password file").strip("\r\n")
+            password = read_text(settings.mqtt_password_file, "MQTT password file").strip()
+            if not password:
+                raise ConfigError(f"{settings.mqtt_password_file} is empty: put the password in it")
         if url["user"]:
             client.username_pw_set(unquote(url["user"]), password)
         elif password:

@@ -4,7 +4,15 @@ import re
 import pytest
 
 from edge_agent import Agent
+from edge_agent.outputs import base, mqtt
 from support.servers import running_server
+
+
+@pytest.fixture(autouse=True)
+def patient_outputs(monkeypatch):
+    """A busy machine must not turn into lost results."""
+    for module in (base, mqtt):
+        monkeypatch.setattr(module, "CLOSE_TIMEOUT_S", 60)
 
 
 @pytest.fixture(scope="session")

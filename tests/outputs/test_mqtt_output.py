@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import paho.mqtt.client as paho
 import pytest
@@ -106,7 +107,7 @@ def test_discovery_returns_when_home_assistant_does(broker):
     with publisher(broker.url):
         wait_until(lambda: heard("/availability"))
         client.publish("homeassistant/status", "online")
-        wait_until(lambda: len(heard("/config")) == 2)
+        wait_until(lambda: len(heard("/config")) == len(heard("/availability")) == 2)
         client.publish("yard/availability", "offline", retain=True)  # A late will.
         wait_until(lambda: heard("/availability")[-2:] == ["offline", "online"])
     config = json.loads(heard("/config")[0])
@@ -190,6 +191,7 @@ def test_tls_with_a_password_that_is_never_shown(broker, tmp_path, caplog):
         {"mqtt": "mqtt://pi:hunter2@127.0.0.1:99999"},
         {"mqtt": "mqtt://pi:hunter2@"},
         {"mqtt": "mqtt://:hunter2@127.0.0.1"},
+        {"mqtt": "mqtt://pi@127.0.0.1", "mqtt_password_file": Path(os.devnull)},
         {"mqtt": "mqtt://127.0.0.1", "mqtt_topic": "yard/#"},
         {"mqtt": "mqtt://127.0.0.1", "mqtt_ca_file": "ca.pem"},
         {"mqtt": "mqtts://127.0.0.1", "mqtt_ca_file": "missing.pem"},

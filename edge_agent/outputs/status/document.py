@@ -58,6 +58,7 @@ class Reporter:
         costs = self._policy.costs
         return {
             "as_of": round(time.time(), 3),
+            "live": True,
             "policy": self._policy.name,
             **{name: getattr(ledger, name) for name in COUNTS},
             "offload_share": ledger.offloads / max(ledger.samples, 1),

@@ -121,7 +121,8 @@ function showLevels({ levels, binary, changes }) {
   const x = (level) => left + ((right - left) * level) / LEVELS;
   const y = (chance) => floor - (floor - top) * chance;
   const box = (className, from, to, upper, lower) => shape("rect", {
-    class: className, x: x(from), width: x(to) - x(from), y: upper, height: lower - upper,
+    class: className, x: x(from), width: x(to) - x(from),
+    y: upper, height: Math.max(lower - upper, 0),
   });
   const label = (text, x, y, anchor) => shape("text", { x, y, "text-anchor": anchor }, text);
   const parts = [];

@@ -66,8 +66,9 @@ def _cost(status: dict[str, Any]) -> Iterator[str]:
     yield f"so far          {_interval(cost['so_far'])}; {paid}"
     yield f"always-local    {_interval(cost['always_local'])}"
     yield f"always-offload  {_amount(cost['always_offload'])}"
+    source = f" (by {status['cost_source']})" if status["link"] else ""
     prices = (f"{name.replace('_', ' ')} {_amount(n)}" for name, n in status["prices"].items())
-    yield f"prices          {', '.join(prices)} (by {status['cost_source']})"
+    yield f"prices          {', '.join(prices)}{source}"
 
 
 def _disagreement(found: dict[str, Any]) -> Iterator[str]:
@@ -100,16 +101,22 @@ def _budget(cap: dict[str, Any]) -> str:
 
 def _levels(status: dict[str, Any]) -> Iterator[str]:
     levels = status["levels"]
-    words = {"negative": "accept as negative", "offload": "offload"}
-    words["positive"] = "accept as positive" if status["binary"] else "accept"
-    for action, run in itertools.groupby(enumerate(levels["actions"]), lambda pair: pair[1]):
-        members = [level for level, _ in run]
-        share = sum(levels["traffic"][level] for level in members) / max(sum(levels["traffic"]), 1)
-        yield f"{f'{members[0]}-{members[-1]}':16}{words[action]} ({share:.1%} of samples)"
+    words = {"negative": "accept negative", "offload": "offload"}
+    words["positive"] = "accept positive" if status["binary"] else "accept"
+    for action, meaning in words.items():
+        if members := [level for level, each in enumerate(levels["actions"]) if each == action]:
+            share = sum(levels["traffic"][n] for n in members) / max(sum(levels["traffic"]), 1)
+            yield f"{meaning:16}{share:.1%} of samples: {_ranges(members)}"
     if curve := levels["curve"]:
         yield f"{'at level':16}" + "".join(f"{level:<6}" for level in CURVE_LEVELS).rstrip()
         chances = "".join(f"{curve['mean'][level]:<6.0%}" for level in CURVE_LEVELS)
         yield f"{'positive' if status['binary'] else 'right':16}{chances.rstrip()}"
+
+
+def _ranges(levels: list[int]) -> str:
+    groups = itertools.groupby(enumerate(levels), lambda pair: pair[1] - pair[0])
+    runs = [[level for _, level in group] for _, group in groups]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def _interval(figure: dict[str, float]) -> str:

@@ -98,7 +98,7 @@ class _Exchange(BaseHTTPRequestHandler):
         elif not allowed:
             self._refuse(HTTPStatus.UNAUTHORIZED, "send the token as a bearer token")
         elif path == "/status":
-            status = self._status(thumbnails=query == "thumbnails") | {"live": True}
+            status = self._status(thumbnails=query == "thumbnails")
             self._send(HTTPStatus.OK, "application/json", json.dumps(status).encode())
         elif path == "/metrics":
             from edge_agent.outputs.status.metrics import CONTENT_TYPE, render_metrics
