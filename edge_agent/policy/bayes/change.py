@@ -8,14 +8,19 @@ from edge_agent.policy.base import LEVELS
 from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.curve import Label
 
-ALARM = 10.0
-CALM = 4.0
-AUDIT_CALM = 1.5
-MOST_RATIO = 60
 FLIPPED = 0.35
+"""An abrupt change is taken to flip this share of one side's labels."""
 ODDS_FACTOR = 1.7
-REMEMBERED = 48
+"""A mild change is taken to multiply or divide the odds by this."""
+MOST_RATIO = 60
+"""The most that one label can say, so that it takes three to raise an alarm."""
+ALARM = 10.0
+"""The log of the likelihood ratio. A false alarm needs about e to this power of labels."""
+CALM = 4.0
+"""Above this evidence, audits multiply until it is settled one way or the other."""
+AUDIT_CALM = 1.5
 MOST_SUSPICION = 200
+REMEMBERED = 48
 
 _CALMS = (CALM, CALM, CALM, CALM, AUDIT_CALM)
 
@@ -56,16 +61,14 @@ class LabelWatch:
         """How many times as often as usual to audit."""
 
     def add(self, label: Label, chance: float, accepted: bool) -> list[Label] | None:
-        """Weigh a label that the curve gave `chance`. On an alarm, return those since the change."""
+        """Weigh a label that the curve gave `chance`. On an alarm, return all since the change."""
         self._recent.append(label)
-        value, weight = label.value, label.weight
+        _, value, weight = label
         # Each is the likelihood of the label under one change, over that under the curve.
         more = 1 - FLIPPED + FLIPPED * value / chance
         fewer = 1 - FLIPPED + FLIPPED * (1 - value) / (1 - chance)
         higher = (1 + (ODDS_FACTOR - 1) * value) / (1 + (ODDS_FACTOR - 1) * chance)
-        lower = (ODDS_FACTOR - (ODDS_FACTOR - 1) * value) / (
-            ODDS_FACTOR - (ODDS_FACTOR - 1) * chance
-        )
+        lower = (1 + (ODDS_FACTOR - 1) * (1 - value)) / (1 + (ODDS_FACTOR - 1) * (1 - chance))
         # Audits have a test to themselves, or the many ordinary offloads would drown them out.
         overconfident = (more if chance < 0.5 else fewer) if accepted else 1.0
         ratios = (more, fewer, higher, lower, overconfident)

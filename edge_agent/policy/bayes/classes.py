@@ -14,18 +14,29 @@ from edge_agent.policy.bayes import saved
 
 MOST_CLASSES = 1024
 MOST_PRECISION = 100.0
+"""Beyond this, a class's older labels fade."""
 MOST_OFFSET = 8.0
 MOST_SEEN = 20_000
+"""Beyond this, older predictions fade."""
 POPULARITY_MEAN = 0.3
+"""Prior for the rise in offset per unit of log share of the predictions."""
 POPULARITY_SD = 0.5
-SPREAD = 0.6
+SPREAD = 0.5
+"""Prior for the offsets' standard deviation."""
 SPREAD_LOG_SD = 0.7
 
 _VARIANCES = np.geomspace(0.15, 2.4, 9) ** 2
 _VARIANCE_LOG_PRIOR = -((np.log(_VARIANCES) / 2 - math.log(SPREAD)) ** 2) / (2 * SPREAD_LOG_SD**2)
 
 
+def _short(value: float) -> float:
+    """To three decimals, which keeps a thousand classes' saved state small."""
+    return round(value * 1000) / 1000
+
+
 class ClassOffsets:
+    """The most often predicted classes, as many as MOST_CLASSES. Any other starts afresh."""
+
     def __init__(self) -> None:
         self._classes: dict[int, list[float]] = {}
         """Per class: times predicted, and its labels as a Gaussian's precision and pull."""
@@ -51,7 +62,9 @@ class ClassOffsets:
         expected = self._slope * (math.log(share) - self._typical_log_share)
         variance = 1 / (precision + 1 / self._variance)
         offset = (pull + expected / self._variance) * variance
-        return max(-MOST_OFFSET, min(offset, MOST_OFFSET)), variance, share
+        if abs(offset) > MOST_OFFSET:
+            offset = math.copysign(MOST_OFFSET, offset)
+        return offset, variance, share
 
     def _drop_rarest(self) -> None:
         by_count = sorted(self._classes.items(), key=lambda item: item[1][0])
@@ -70,8 +83,8 @@ class ClassOffsets:
         chance /= chance + (1 - chance) * math.exp(-step)
         information = chance * (1 - chance)
         keep = 0.75 if row[1] > MOST_PRECISION else 1
-        row[1] = round(keep * row[1] + weight * information, 3)
-        row[2] = round(keep * row[2] + weight * (information * (offset + step) + label - chance), 3)
+        row[1] = _short(keep * row[1] + weight * information)
+        row[2] = _short(keep * row[2] + weight * (information * (offset + step) + label - chance))
 
     def fit(self) -> None:
         """Learn the prior by regressing the classes' offsets on their popularity."""
@@ -101,8 +114,8 @@ class ClassOffsets:
             seen, precision, pull = row
             row[:] = (
                 math.ceil(seen * seen_factor),
-                round(precision * factor, 3),
-                round(pull * factor, 3),
+                _short(precision * factor),
+                _short(pull * factor),
             )
         self._seen = sum(row[0] for row in self._classes.values())
 
@@ -116,7 +129,7 @@ class ClassOffsets:
     def restore(self, state: dict[str, Any]) -> None:
         self._seen = saved.number(state["seen"])
         self._classes = {
-            saved.whole(predicted, -saved.LARGEST): [
+            saved.whole(predicted): [
                 saved.whole(seen, 1, self._seen),
                 saved.number(precision, 0, 2 * MOST_PRECISION),
                 saved.number(pull, -1e9, 1e9),

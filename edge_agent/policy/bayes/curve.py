@@ -14,6 +14,7 @@ from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.scale import LOG_ODDS, Floats, sigmoid
 
 PRIOR_SLOPE = 0.7
+"""Below 1, because small models tend to be too sure."""
 OFFSET_SD = 1.5
 SLOPE_SD = 0.5
 BEND_SD = 0.7
@@ -22,6 +23,7 @@ LEVEL_SD = 0.1
 END_LEVEL_SD = 0.7
 """Levels 0 and 255 collect every score beyond them, so they may differ from their neighbours."""
 MOST_LABELS_A_LEVEL = 2000
+"""Beyond this, a level's older labels fade."""
 MOST_NEWTON_STEPS = 12
 MOST_LOG_ODDS = 20
 
@@ -42,6 +44,7 @@ class Label(NamedTuple):
     level: int
     value: float
     weight: float = 1.0
+    """Less than 1 for a sample that probably repeats one already labelled."""
 
 
 class Posterior:
@@ -98,18 +101,19 @@ class CurveModel:
             self._positives[level] *= 0.75
 
     def shrink(self, factor: float) -> None:
-        self._labels = [round(count * factor, 5) for count in self._labels]
-        self._positives = [round(count * factor, 5) for count in self._positives]
+        self._labels = [count * factor for count in self._labels]
+        self._positives = [count * factor for count in self._positives]
 
     def fit(self) -> None:
-        labels, positives = np.array(self._labels), np.array(self._positives)
+        # Rounding, here and below, keeps the saved state short.
+        labels, positives = np.array(self._labels).round(5), np.array(self._positives).round(5)
+        self._labels, self._positives = labels.tolist(), positives.tolist()
         point = self.posterior.log_odds
         for _ in range(MOST_NEWTON_STEPS):
             chance = sigmoid(point)
             expected = labels * chance
             precision = expected * (1 - chance)
             pull = precision * (point - _PRIOR_MEAN) + positives - expected
-            # Rounding keeps the saved state short.
             self.posterior = Posterior(precision.round(6), pull.round(6))
             step = self.posterior.log_odds - point
             longest = np.abs(step).max()

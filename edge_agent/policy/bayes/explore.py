@@ -11,7 +11,9 @@ from edge_agent.policy.bayes.scale import Floats
 
 AUDIT_RATE = 0.0003
 SENTINEL_RATE = 0.001
+"""Both rates hold where an audit's extra cost equals the cost of a wrong answer."""
 LEAST_EXTRA = 0.002
+"""Caps the rates where an audit is next to free."""
 
 _DEVIATIONS = np.linspace(-3.5, 3.5, 15)
 _WEIGHTS = np.exp(-(_DEVIATIONS**2) / 2) / np.exp(-(_DEVIATIONS**2) / 2).sum()
@@ -49,9 +51,10 @@ def label_value(
 def audit_chances(saving: Floats, stake: Floats, traffic: Floats, watchfulness: float) -> Floats:
     """Per level, the chance of offloading a sample only to check that nothing has changed.
 
-    Checking at rate r costs r × extra, and a change goes unseen for a time of 1/r. The sum is least
-    where r is proportional to 1/√extra. A thin audit covers every level. Changes to the link or to
-    all labels show at any level, so a denser one takes just the levels that cost least to ask about.
+    Checking at rate r costs r × extra, and a change costs its `stake` for a time of 1/r. The sum is
+    least where r goes as √(stake / extra). A thin audit covers every level. A change to the link or
+    to all labels shows at any level, so a denser one takes just those that cost least to ask about,
+    and none where ordinary offloads already keep watch.
     """
     rate = np.sqrt(stake / np.maximum(-saving, LEAST_EXTRA * stake + 1e-300))
     order = np.argsort(-saving, kind="stable")

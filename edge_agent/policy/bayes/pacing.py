@@ -8,6 +8,7 @@ from edge_agent.policy.bayes import saved
 RANKS = 128
 RANKS_PER_DOUBLING = 8
 MEMORY = 2000
+"""Rounds of demand counted before the older ones fade."""
 FULL_AUDIT_SHARE = 0.02
 """Under a smaller budget, audits shrink in proportion."""
 
@@ -27,6 +28,7 @@ class Pacer:
         self._demand = [0.0] * RANKS
         self._rounds = 0.0
         self._bar = float(RANKS)
+        """Ranks below it are granted, and the one it falls in by chance."""
 
     def admit(self, worth: float) -> float:
         """Note the wish for an offload, and return the chance that the budget grants it."""

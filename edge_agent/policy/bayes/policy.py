@@ -3,7 +3,6 @@
 import math
 import random
 from collections import deque
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -17,21 +16,31 @@ from edge_agent.policy.bayes.curve import CurveModel, Label
 from edge_agent.policy.bayes.explore import coin_toss_cost
 from edge_agent.policy.bayes.pacing import Pacer
 from edge_agent.policy.bayes.plan import Outlook, Plan
-from edge_agent.policy.bayes.price import MOST_COST, PriceTracker, ServerSkill
+from edge_agent.policy.bayes.price import PriceTracker, ServerSkill
 from edge_agent.policy.bayes.scale import shifted
 from edge_agent.policy.bayes.scene import SceneWatch, Traffic
+from edge_agent.policy.saved import check_header, header
 
 BLOCK = 64
-REFIT_NEWS = 0.25
-HORIZON_PER_ROUND = 2.0
+"""Rounds between looks at the scene."""
+REFIT_NEWS = 0.4
+"""Replan once feedback has removed this share of variance, summed over the curve's unknowns."""
+MOST_ROUNDS_A_PLAN = 2000
 LEAST_HORIZON = 500
+HORIZON_PER_ROUND = 1.0
+"""A scene that has lasted n rounds is expected to last as many more."""
 MOST_HORIZON = 200_000
 KEPT_AFTER_SCENE = 10
 KEPT_AFTER_LABELS = 3
+"""How many labels the old evidence is still worth after a change."""
 PATIENCE = 16
-DOUBT = 30
+"""After this many offloads without a label, exploration waits for one."""
+DOUBT_WATCHFULNESS = 30
 SETTLED_ROUNDS = 5000
-CLASS_LESSON = 0.1
+"""A price that has held for less than this is checked more often."""
+CLASS_LESSON = 0.05
+"""About a quarter of the share of a class's samples within one unit of log-odds of a threshold."""
+MOST_COST = 1e9
 CHANGES_KEPT = 8
 CHANGE_KINDS = ("scene", "labels", "cost")
 _BOUNDS = np.array([0, -1.645, 1.645])
@@ -63,14 +72,17 @@ class HiBayes(Policy):
         self._pacer = Pacer()
         self._changes: deque[Change] = deque(maxlen=CHANGES_KEPT)
         self._block: list[int] = []
-        self._round = self._changed_round = self._repriced_round = self._planned_round = 0
-        self._unanswered = 0
+        self._round = self._repriced_round = self._planned_round = self._unanswered = 0
+        self._age = 0
+        """Rounds since the scene or the labels changed, less those in which no label came."""
         self._news = 0.0
+        """How much has been learned since the last plan."""
         self._replan()
 
     def _in_units(self, cost: float) -> float:
         # Rounded, so that the user's choice of unit cannot tip a tie.
-        return round(min(cost / self._unit, MOST_COST) * 1e12) / 1e12
+        share = cost / self._unit
+        return round(share * 1e12) / 1e12 if share < MOST_COST else MOST_COST
 
     def decide(self, level: int, predicted: int = 0) -> Decision:
         self._round += 1
@@ -78,6 +90,7 @@ class HiBayes(Policy):
         if len(self._block) >= BLOCK:
             self._end_block()
         plan = self._plan
+        # With many classes, a sample takes the row of the level that its class makes it worth.
         if self.costs.binary:
             row, offset, lesson = level, 0.0, plan.lesson[level]
         else:
@@ -100,7 +113,7 @@ class HiBayes(Policy):
         if self._random.random() >= chance:
             return Decision(False, positive, if_kept, level, predicted, chance, risk)
         self._bursts.mark_asked()
-        self._unanswered += if_sent == "exploring"
+        self._unanswered += 1
         ticket = (row, novelty, offset, saving <= 0)
         return Decision(True, positive, if_sent, level, predicted, chance, risk, ticket)
 
@@ -116,7 +129,9 @@ class HiBayes(Policy):
         if self._price.add(self._in_units(cost)):
             self._changes.append(Change(self._round, "cost"))
             self._repriced_round, self._news = self._round, REFIT_NEWS
-        elif audited and self._price.in_doubt != (self._plan.outlook.watchfulness == DOUBT):
+        elif audited and self._price.in_doubt != (
+            self._plan.outlook.watchfulness == DOUBT_WATCHFULNESS
+        ):
             self._news = REFIT_NEWS
         self._news += 0.5 / self._price.count
 
@@ -141,13 +156,22 @@ class HiBayes(Policy):
     def _end_block(self) -> None:
         block, self._block = np.array(self._block), []
         self._bursts.add(block)
+        if self._round == BLOCK and self._bursts.correlation:
+            # These first labels were counted before the stream was known to repeat itself.
+            self._curve.shrink(1 - self._bursts.correlation)
+            self._watch.reset()
         self._pacer.advance(len(block))
         if self._scene.add(block, self._bursts.correlation_time):
             self._forget("scene", KEPT_AFTER_SCENE)
             self._traffic = Traffic()
             self._watch.reset()
-        age = self._round - max(self._changed_round, self._repriced_round)
-        if self._news >= REFIT_NEWS or self._round - self._planned_round > min(age / 4, 2000):
+        stale = False
+        # If an outage lengthened the horizon, a flood of exploration would follow it.
+        if self._unanswered < PATIENCE:
+            self._age += len(block)
+            settled = min(self._age, self._round - self._repriced_round)
+            stale = self._round - self._planned_round > min(settled / 4, MOST_ROUNDS_A_PLAN)
+        if stale or self._news >= REFIT_NEWS:
             self._replan()
 
     def _forget(self, kind: str, labels_kept: float) -> None:
@@ -156,14 +180,14 @@ class HiBayes(Policy):
         self._skill.shrink(factor)
         self._classes.shrink(factor, seen_factor=0.1 if kind == "scene" else 1)
         self._changes.append(Change(self._round, kind))
-        self._changed_round, self._news = self._round, REFIT_NEWS
+        self._age, self._news = 0, REFIT_NEWS
 
     def _known_price(self) -> float | None:
         return self._price.mean if self._relative.offload is None else self._relative.offload
 
     def _watchfulness(self) -> float:
         if self._price.in_doubt:
-            return DOUBT
+            return DOUBT_WATCHFULNESS
         if not self._repriced_round:
             return 1.0
         return max(math.sqrt(SETTLED_ROUNDS / (self._round - self._repriced_round + BLOCK)), 1.0)
@@ -172,12 +196,11 @@ class HiBayes(Policy):
         self._curve.fit()
         self._classes.fit()
         price = self._known_price()
-        age = self._round - self._changed_round
         outlook = Outlook(
             self._traffic.shares(),
             self._skill.removable(),
             coin_toss_cost(self._relative) / 2 if price is None else price,
-            min(LEAST_HORIZON + HORIZON_PER_ROUND * age, MOST_HORIZON),
+            min(LEAST_HORIZON + HORIZON_PER_ROUND * self._age, MOST_HORIZON),
             self._watchfulness(),
         )
         self._plan = Plan(self._curve.posterior, outlook, self._relative)
@@ -196,6 +219,9 @@ class HiBayes(Policy):
         cost = None if price is None else price * self._unit
         return Report(actions, cost, curve, tuple(self._changes))
 
+    def _prices(self) -> list[float | None]:
+        return [self.costs.false_positive, self.costs.false_negative, self.costs.offload]
+
     def _parts(self) -> dict[str, Any]:
         return {
             "curve": self._curve,
@@ -212,13 +238,14 @@ class HiBayes(Policy):
     def state(self) -> dict[str, Any]:
         return {
             **{name: part.state() for name, part in self._parts().items()},
-            "costs": list(astuple(self.costs)),
+            **header(self),
+            "prices": self._prices(),
             "outlook": self._plan.outlook.state(),
             "random": list(self._random.getstate()[1]),
             "changes": [[change.round, change.kind] for change in self._changes],
             "block": list(self._block),
             "round": self._round,
-            "marks": [self._changed_round, self._repriced_round, self._planned_round],
+            "marks": [self._age, self._repriced_round, self._planned_round],
             "unanswered": self._unanswered,
             "news": self._news,
         }
@@ -230,15 +257,14 @@ class HiBayes(Policy):
         vars(self).update(vars(spare))
 
     def _load(self, state: dict[str, Any]) -> None:
-        saved_costs = Costs(*state["costs"])
-        if saved_costs.binary is not self.costs.binary:
-            raise ValueError("the state is from another kind of task")
-        same_prices = saved_costs == self.costs
+        check_header(self, state)
+        prices = [None if x is None else saved.number(x, 0, math.inf) for x in state["prices"]]
+        same_prices = prices == self._prices()
         for name, part in self._parts().items():
             if same_prices or name not in ("price", "skill", "pacer"):
                 part.restore(state[name])
         self._round = saved.whole(state["round"])
-        self._changed_round, self._repriced_round, self._planned_round = (
+        self._age, self._repriced_round, self._planned_round = (
             saved.whole(mark, 0, self._round) for mark in state["marks"]
         )
         words = tuple(saved.whole(word, 0, 2**32 - 1) for word in state["random"][:-1])
@@ -249,7 +275,7 @@ class HiBayes(Policy):
                 raise ValueError("unknown kind of change")
             self._changes.append(Change(saved.whole(at, 0, self._round), kind))
         self._block = [saved.whole(x, 0, LEVELS - 1) for x in saved.items(state["block"], BLOCK)]
-        self._unanswered = saved.whole(state["unanswered"], 0, PATIENCE)
+        self._unanswered = saved.whole(state["unanswered"])
         self._news = saved.number(state["news"])
         self._plan = Plan(self._curve.posterior, Outlook.restored(state["outlook"]), self._relative)
         if not same_prices:

@@ -12,16 +12,22 @@ from edge_agent.policy.bayes.change import Cusum
 from edge_agent.policy.bayes.scale import BAND, BANDS, Floats
 
 MEMORY = 2000
+"""Offloads counted before the older ones fade."""
 FREAK = 10
-ALARM = 9.0
-DOUBT = 2.5
+"""The largest cost is left out if it is this many times the mean of the others."""
+ENOUGH_COSTS = 3
+NEGLIGIBLE_COST = 1e-4
+
+# The tests for a change add up deviations of the log cost, in standard deviations.
+PRIOR_LOG_SD = 0.3
 SLACK = 0.75
 MOST_DEVIATIONS = 4.0
-PRIOR_LOG_SD = 0.3
-NEGLIGIBLE = 1e-4
+"""With ALARM, this means that it takes at least three costs to change the price."""
+ALARM = 9.0
+DOUBT = 2.5
 REMEMBERED = 16
-MOST_COST = 1e9
-ENOUGH_COSTS = 3
+
+_BAND: list[int] = BAND.tolist()
 
 
 class PriceTracker:
@@ -52,15 +58,16 @@ class PriceTracker:
 
     def add(self, cost: float) -> bool:
         """Count one offload's cost, and say whether the price has changed."""
-        cost = min(cost, MOST_COST)
         self._recent.append(cost)
         # On a log scale a fall to a tenth is as plain as a tenfold rise.
-        log = math.log(cost + NEGLIGIBLE)
+        log = math.log(cost + NEGLIGIBLE_COST)
         if self.count:
             centre = self._logs / self.count
-            scatter = max(self._squared_logs - centre * self._logs, 0) + 3 * PRIOR_LOG_SD**2
+            scatter = abs(self._squared_logs - centre * self._logs) + 3 * PRIOR_LOG_SD**2
             sd = math.sqrt(scatter / (self.count + 2))
-            deviations = max(-MOST_DEVIATIONS, min((log - centre) / sd, MOST_DEVIATIONS))
+            deviations = (log - centre) / sd
+            if abs(deviations) > MOST_DEVIATIONS:
+                deviations = math.copysign(MOST_DEVIATIONS, deviations)
             rise, fall = self._rise.add(deviations - SLACK), self._fall.add(-deviations - SLACK)
             if rise > ALARM or fall > ALARM:
                 test = self._rise if rise > ALARM else self._fall
@@ -68,7 +75,7 @@ class PriceTracker:
                 since = list(self._recent)[-max(test.length // 2, 2) :]
                 self._restart()
                 for later in since:
-                    self._count(later, math.log(later + NEGLIGIBLE))
+                    self._count(later, math.log(later + NEGLIGIBLE_COST))
                 return True
             log = centre + deviations * sd
         self._count(cost, log)
@@ -143,6 +150,3 @@ class ServerSkill:
     def restore(self, state: dict[str, Any]) -> None:
         self._local = saved.numbers(state["local"], BANDS)
         self._left = saved.numbers(state["left"], BANDS)
-
-
-_BAND: list[int] = BAND.tolist()

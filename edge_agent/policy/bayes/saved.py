@@ -1,24 +1,23 @@
-"""Checks on saved state, which comes from a file that may be damaged."""
+"""Checks on saved state, with the upper bounds that keep this policy's arithmetic finite."""
 
 from typing import Any
 
 import numpy as np
 
+from edge_agent.policy import saved
 from edge_agent.policy.bayes.scale import Floats
 
 LARGEST = 1e15
 
 
 def number(value: Any, low: float = 0, high: float = LARGEST) -> float:
-    if type(value) not in (int, float) or not low <= value <= high:
-        raise ValueError(f"expected a number from {low:g} to {high:g}, not {value!r:.40}")
+    if saved.number(value, low) > high:
+        raise ValueError(f"expected a number up to {high:g}")
     return float(value)
 
 
-def whole(value: Any, low: float = 0, high: float = LARGEST) -> int:
-    if not number(value, low, high).is_integer():
-        raise ValueError(f"expected a whole number, not {value!r}")
-    return int(value)
+def whole(value: Any, low: int = 0, high: float = LARGEST) -> int:
+    return int(number(saved.count(value, low), low, high))
 
 
 def items(value: Any, most: int) -> list[Any]:

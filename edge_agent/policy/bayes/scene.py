@@ -13,6 +13,7 @@ from edge_agent.policy.bayes.scale import BAND, BANDS, LOG_ODDS, Floats
 WINDOW = 64
 """Independent samples in one comparison with the past."""
 USUAL_SURPRISE = 20.0
+"""Chance alone gives about one for each band; only what exceeds this counts towards an alarm."""
 ALARM = 30.0
 MEMORY = 20_000
 """Samples counted before the older ones start to fade."""
@@ -33,14 +34,14 @@ class Traffic:
         total = counts.sum()
         if total > MEMORY:
             self.counts = [count * 3 // 4 for count in self.counts]
-        shares: Floats = (counts / total).round(9)
+        shares: Floats = (counts / total).round(9).clip(1e-9)
         return shares
 
     def state(self) -> list[int]:
         return list(self.counts)
 
     def restore(self, state: Any) -> None:
-        self.counts = [saved.whole(count) for count in saved.numbers(state, LEVELS, 0, MEMORY * 2)]
+        self.counts = [int(count) for count in saved.numbers(state, LEVELS)]
 
 
 def surprise(past: Floats, recent: Floats) -> float:
