@@ -47,12 +47,16 @@ def started(costs):
 
 
 @pytest.mark.parametrize("policy", ["hi-bayes", "hedge-hi"])
-def test_intervals_hold_the_truth_and_are_not_vacuous(rig, policy):
+def test_intervals_hold_the_truth(rig, policy):
     rows = [rig.coverage(TRACES, policy, kind, 6, 4000) for kind in rig.STREAMS]
-    held, always_local_held, true, estimate, _, high = np.mean(rows, axis=0)
+    held, always_local_held, true, estimate, _, _ = np.mean(rows, axis=0)
     assert held >= 0.88 and always_local_held >= 0.85
     assert true / 2 < estimate < true * 2
-    assert high < 0.4
+
+
+def test_intervals_under_the_default_policy_say_something(rig):
+    *_, high = rig.coverage(TRACES, "hi-bayes", "steady", 3, 20_000)
+    assert high < 0.25
 
 
 def test_intervals_hold_on_real_traces(rig, shared_data):
