@@ -190,7 +190,11 @@ install_parts() {
     release=$PREFIX/releases/$(release_name)
     previous=
     [[ ! -d $CURRENT ]] || previous=$(readlink "$CURRENT")
-    [[ $release == "$previous" ]] || upgrade
+    if [[ $release == "$previous" ]]; then
+        switch_to "$release" "${installed[@]}" # Completes a switch that a power cut interrupted.
+    else
+        upgrade
+    fi
 
     for part in "${chosen[@]}"; do prepare_part "$part"; done
     for part in "${chosen[@]}"; do
