@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from edge_agent import systemd
 from edge_agent.config import Settings
@@ -33,7 +33,6 @@ from edge_agent.upkeep import Upkeep
 
 if TYPE_CHECKING:
     from edge_agent.link.link import Link
-    from edge_agent.model.images import Region
     from edge_agent.outputs.base import Output
 
 log = logging.getLogger(__name__)
@@ -149,15 +148,11 @@ class Agent:
         settings = self.settings
         caps = [parse_cap(text) for text in settings.budget]
         self.observer = Observer(settings)
-        classifier, task, pricing = (
-            self.observer.classifier,
-            self.observer.task,
-            self.observer.pricing,
-        )
+        task, pricing = self.observer.task, self.observer.pricing
         settings.require_server()
         self._folder = None
         if settings.state_dir:
-            identity = {"model, its labels or its preprocessing": classifier.fingerprint}
+            identity = {"model": self.observer.classifier.fingerprint}
             folder = StateFolder(settings.state_dir, identity | {"task": task.fingerprint})
             self._folder = resources.enter_context(closing(folder))
         elif caps:
@@ -200,7 +195,7 @@ class Agent:
 
     def _make_reporter(self) -> Reporter:
         settings = self.settings
-        recent = Recent(cast("Region", settings.region) or None, pictures=bool(settings.listen))
+        recent = Recent(self.observer.region, pictures=bool(settings.listen))
         if settings.listen or settings.state_dir:
             self.add_output(recent)
 
@@ -210,6 +205,7 @@ class Agent:
                 "model": Path(settings.model or "").name,
                 "cost_source": self.observer.pricing.source,
                 "link": self._link.health() if self._link else None,
+                "link_bytes": self._budget.bytes_sent,
                 "budget": self._budget.status(),
                 "dropped_frames": self._source.dropped if self._source else 0,
                 "dropped_results": {output.name: output.dropped for output in outputs},

@@ -26,7 +26,8 @@ class Observer:
     """Loads the model, and settles the task and the prices that fit it."""
 
     def __init__(self, settings: Settings) -> None:
-        self.classifier = load_classifier(settings, region=cast(Region, settings.region) or None)
+        self.region = cast(Region, settings.region) or None
+        self.classifier = load_classifier(settings, region=self.region)
         labels = self.classifier.labels
         self.pricing = Pricing(settings, is_binary(labels, settings.positive))
         self.task = Task(labels, settings.positive, settings.label_map, self.pricing.costs)

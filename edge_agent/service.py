@@ -1,6 +1,7 @@
 """An agent as a process: standard output, signals, systemd, the summary and the exit status."""
 
 import contextlib
+import copy
 import logging
 import signal
 import sys
@@ -36,10 +37,12 @@ def classify_source(settings: Settings) -> int:
     log.info("%s", agent.observer.classifier.describe())
     if settings.offloads:
         log.info("%s", agent.observer.pricing.describe())
-    before = agent.status()
+    before = copy.copy(agent.ledger)
     serve(agent, show_results=True)
     after = agent.status()
-    spent = {key: after[key] - before[key] for key in ("samples", "channel_cost", *_COUNTS)}
+    spent = {
+        key: after[key] - getattr(before, key) for key in ("samples", "channel_cost", *_COUNTS)
+    }
     log.info("%s", _summary(spent, after))
     incomplete = spent["errors"] or after["dropped_results"].get(JsonLines.name)
     return EXIT_UNREADABLE_SAMPLES if incomplete and not (agent.live or settings.watch) else 0

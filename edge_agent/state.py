@@ -19,11 +19,12 @@ log = logging.getLogger(__name__)
 
 STATE_FILE = "state.json"
 MAX_SET_ASIDE = 5
+_PARTS = {"model": "the model, its labels or its preprocessing", "task": "the task"}
 
 
 class Saved(msgspec.Struct):
     identity: dict[str, str]
-    """Fingerprints of what the learning depends on, by the words that name each to the user."""
+    """Fingerprints of what the learning depends on."""
     policies: dict[str, dict[str, Any]] = {}
     """Every policy that has run here: trying another one loses nothing."""
     ledger: Ledger = msgspec.field(default_factory=Ledger)
@@ -101,7 +102,7 @@ class StateFolder:
         if saved is None or saved.identity == identity:
             return saved
         changed = [name for name in identity if saved.identity.get(name) != identity[name]]
-        self._set_aside(f"the {' and the '.join(changed)} changed")
+        self._set_aside(f"{' and '.join(_PARTS.get(name, name) for name in changed)} changed")
         return None
 
     def _set_aside(self, why: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -97,6 +98,8 @@ class Classifier:
             size = layout.width, layout.height
             self.fit = ImageFit(size, settings.resize, region, grey=layout.channels == 1)
             self._images = ImageEncoder(source, layout, normalisation)
+            mean, std = (np.resize(part, layout.channels) * 1.0 for part in normalisation)
+            preprocessing = [settings.resize, *mean.tolist(), *std.tolist(), *(region or ())]
             self._input_text = (
                 f"{layout.width} x {layout.height} {'grey' if self.fit.grey else 'RGB'} "
                 f"({settings.resize}, {as_flags(normalisation)})"
@@ -107,7 +110,9 @@ class Classifier:
             if given.mean or given.std or region:
                 raise ConfigError("it takes rows, not images: remove --mean, --std and the region")
             self._input_text = f"rows of {self._rows.length} numbers"
-        described = repr((model.digest, self.labels, self.features, self.fit, self._input_text))
+            preprocessing = [*self.features]
+        # Saved state is matched by this, so it must not change from release to release.
+        described = json.dumps([model.digest, self.labels, preprocessing])
         self.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:16]
         if text is None:
             log.warning("%s has no labels, so its classes are numbered: see --labels", model.name)

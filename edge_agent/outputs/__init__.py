@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from edge_agent.errors import ConfigError
 from edge_agent.outputs.base import Output, Queued
@@ -12,7 +13,6 @@ from edge_agent.outputs.lines import JsonLines
 
 if TYPE_CHECKING:
     from edge_agent.config import Settings
-    from edge_agent.model.images import Region
     from edge_agent.observer import Observer
 
 QUEUED_RESULTS = 10_000
@@ -21,6 +21,10 @@ QUEUED_RESULTS = 10_000
 def open_outputs(settings: Settings, observer: Observer, live: bool) -> Iterator[Output]:
     """The outputs that the settings name."""
     binary = observer.task.binary
+    named = (settings.source, settings.output, settings.record)
+    files = [os.path.realpath(name) for name in named if name and not Path(name).is_char_device()]
+    if len(set(files)) < len(files):
+        raise ConfigError("--source, --output and --record must be different files")
     if settings.output:
         yield paced_for(JsonLines(settings.output), live)
     if settings.record:
@@ -35,8 +39,8 @@ def open_outputs(settings: Settings, observer: Observer, live: bool) -> Iterator
                 f"samples kept in {folder} would be classified again: "
                 "give --keep-dir a folder outside the source"
             )
-        region = cast("Region", settings.region) or None
-        keeper = Keeper(folder, settings.keep_mb * 1e6, observer.classifier.features, region)
+        features = observer.classifier.features
+        keeper = Keeper(folder, settings.keep_mb * 1e6, features, observer.region)
         yield Queued(keeper, QUEUED_RESULTS)
     if settings.mqtt:
         from edge_agent.outputs.mqtt import Mqtt

@@ -10,6 +10,7 @@ from edge_agent.config import Settings
 from edge_agent.link.pricing import implication
 from edge_agent.options import add_options, settings_from
 from edge_agent.text import read_text
+from support.agents import ROWS
 
 
 @pytest.fixture
@@ -116,6 +117,7 @@ def test_every_setting_refuses_or_accepts_odd_values_without_a_crash(load):
         ({"ca_file": __file__}, "PEM"),
         ({"token_file": "/nonexistent"}, "token file"),
         ({"region": [0.5, 0, 0.2, 1]}, "left, top"),
+        ({"model": "breast-cancer-logistic", "source": ROWS, "record": ROWS}, "different files"),
         ({"policy": "fixed"}, "--thresholds"),
     ],
 )
