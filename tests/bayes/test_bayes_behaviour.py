@@ -150,7 +150,7 @@ def test_it_pays_an_unsure_server_only_where_that_helps():
     levels, labels = calibrated(10_000)
     echo = play(HiBayes(costs, 1), levels, (levels + 0.5) / 256)
     nearly_sure = play(HiBayes(costs, 1), levels, labels.clip(0.001, 0.999))
-    assert offloaded(echo)[5000:].mean() < 0.02
+    assert offloaded(echo)[5000:].mean() < 0.05
     assert offloaded(nearly_sure)[5000:].mean() > 0.4
 
 

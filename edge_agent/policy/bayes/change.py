@@ -1,6 +1,5 @@
 """Noticing that labels no longer follow the curve."""
 
-import math
 from collections import deque
 from typing import Any
 
@@ -12,13 +11,13 @@ FLIPPED = 0.35
 """An abrupt change is taken to flip this share of one side's labels."""
 ODDS_FACTOR = 1.7
 """A mild change is taken to multiply or divide the odds by this."""
-MOST_RATIO = 60
+MOST_FACTOR = 60.0
 """The most that one label can say, so that it takes three to raise an alarm."""
-ALARM = 10.0
-"""The log of the likelihood ratio. A false alarm needs about e to this power of labels."""
-CALM = 4.0
-"""Above this evidence, audits multiply until it is settled one way or the other."""
-AUDIT_CALM = 1.5
+ALARM = 60_000
+"""The likelihood ratio that raises an alarm. Each test errs once in about as many labels."""
+CALM = 55
+"""Above this likelihood ratio, audits multiply until the matter is settled."""
+AUDIT_CALM = 4.5
 MOST_SUSPICION = 200
 REMEMBERED = 48
 
@@ -52,10 +51,14 @@ class Cusum:
 
 
 class LabelWatch:
-    """Tests the curve against five ways in which it could have gone stale."""
+    """Tests the curve against five ways in which it could have gone stale.
+
+    Each is Page's test, kept as a product of likelihood ratios to spare a logarithm a label.
+    """
 
     def __init__(self) -> None:
-        self._tests = [Cusum() for _ in _CALMS]
+        self._ratios = [1.0] * len(_CALMS)
+        self._lengths = [0] * len(_CALMS)
         self._recent: deque[Label] = deque(maxlen=REMEMBERED)
         self.suspicion = 1.0
         """How many times as often as usual to audit."""
@@ -65,40 +68,46 @@ class LabelWatch:
         self._recent.append(label)
         _, value, weight = label
         # Each is the likelihood of the label under one change, over that under the curve.
-        more = 1 - FLIPPED + FLIPPED * value / chance
-        fewer = 1 - FLIPPED + FLIPPED * (1 - value) / (1 - chance)
-        higher = (1 + (ODDS_FACTOR - 1) * value) / (1 + (ODDS_FACTOR - 1) * chance)
-        lower = (1 + (ODDS_FACTOR - 1) * (1 - value)) / (1 + (ODDS_FACTOR - 1) * (1 - chance))
+        positive, negative = value / chance, (1.0 - value) / (1.0 - chance)
+        more = 1.0 + FLIPPED * (positive - 1.0)
+        fewer = 1.0 + FLIPPED * (negative - 1.0)
+        higher = (ODDS_FACTOR * value + 1.0 - value) / (ODDS_FACTOR * chance + 1.0 - chance)
+        lower = (value + ODDS_FACTOR * (1.0 - value)) / (chance + ODDS_FACTOR * (1.0 - chance))
         # Audits have a test to themselves, or the many ordinary offloads would drown them out.
         overconfident = (more if chance < 0.5 else fewer) if accepted else 1.0
-        ratios = (more, fewer, higher, lower, overconfident)
-        unease = 0.0
-        for test, ratio, calm in zip(self._tests, ratios, _CALMS, strict=True):
-            total = test.add(weight * math.log(ratio if ratio < MOST_RATIO else MOST_RATIO))
-            if total > ALARM:
-                since = list(self._recent)[-test.length :]
+        ratios, lengths, suspicion = self._ratios, self._lengths, 1.0
+        for test, factor in enumerate((more, fewer, higher, lower, overconfident)):
+            ratio = ratios[test] * (factor if factor < MOST_FACTOR else MOST_FACTOR) ** weight
+            if ratio <= 1.0:
+                ratios[test], lengths[test] = 1.0, 0
+                continue
+            ratios[test] = ratio
+            lengths[test] += 1
+            if ratio > ALARM:
+                since = list(self._recent)[-lengths[test] :]
                 self.reset()
                 return since
-            if total - calm > unease:
-                unease = total - calm
-        self.suspicion = min(math.exp(unease), MOST_SUSPICION) if unease else 1.0
+            if ratio > suspicion * _CALMS[test]:
+                suspicion = min(ratio / _CALMS[test], MOST_SUSPICION)
+        self.suspicion = suspicion
         return None
 
     def reset(self) -> None:
-        self._tests = [Cusum() for _ in self._tests]
+        self._ratios, self._lengths = [1.0] * len(_CALMS), [0] * len(_CALMS)
         self._recent.clear()
         self.suspicion = 1.0
 
     def state(self) -> dict[str, Any]:
         return {
-            "tests": [test.state() for test in self._tests],
+            "ratios": list(self._ratios),
+            "lengths": list(self._lengths),
             "recent": [list(label) for label in self._recent],
             "suspicion": self.suspicion,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        for test, values in zip(self._tests, state["tests"], strict=True):
-            test.restore(values)
+        self._ratios = saved.numbers(state["ratios"], len(_CALMS), 1, ALARM)
+        self._lengths = [int(n) for n in saved.numbers(state["lengths"], len(_CALMS))]
         self._recent.clear()
         for level, value, weight in saved.items(state["recent"], REMEMBERED):
             self._recent.append(

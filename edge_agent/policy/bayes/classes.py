@@ -20,10 +20,10 @@ MOST_SEEN = 20_000
 """Beyond this, older predictions fade."""
 POPULARITY_MEAN = 0.3
 """Prior for the rise in offset per unit of log share of the predictions."""
-POPULARITY_SD = 0.5
+POPULARITY_SD = 0.8
 SPREAD = 0.5
 """Prior for the offsets' standard deviation."""
-SPREAD_LOG_SD = 0.7
+SPREAD_LOG_SD = 1.0
 
 _VARIANCES = np.geomspace(0.15, 2.4, 9) ** 2
 _VARIANCE_LOG_PRIOR = -((np.log(_VARIANCES) / 2 - math.log(SPREAD)) ** 2) / (2 * SPREAD_LOG_SD**2)
@@ -86,10 +86,13 @@ class ClassOffsets:
         row[1] = _short(keep * row[1] + weight * information)
         row[2] = _short(keep * row[2] + weight * (information * (offset + step) + label - chance))
 
-    def fit(self) -> None:
-        """Learn the prior by regressing the classes' offsets on their popularity."""
+    def fit(self) -> float:
+        """Learn the prior by regressing the classes' offsets on their popularity.
+
+        Returns the variance of the offsets among samples.
+        """
         if not self._classes:
-            return
+            return 0.0
         if self._seen > MOST_SEEN:
             self.shrink(1, seen_factor=0.5)
         seen, precision, pull = np.array(list(self._classes.values())).T
@@ -108,6 +111,7 @@ class ClassOffsets:
         weights /= weights.sum()
         self._variance = float(weights @ _VARIANCES)
         self._slope = POPULARITY_MEAN + float(weights @ (slope_pull / slope_precision))
+        return self._variance + self._slope**2 * float(seen @ popularity**2 / seen.sum())
 
     def shrink(self, factor: float, seen_factor: float) -> None:
         for row in self._classes.values():

@@ -19,7 +19,7 @@ OFFSET_SD = 1.5
 SLOPE_SD = 0.5
 BEND_SD = 0.7
 BEND_LENGTH = 1.5
-LEVEL_SD = 0.1
+LEVEL_SD = 0.16
 END_LEVEL_SD = 0.7
 """Levels 0 and 255 collect every score beyond them, so they may differ from their neighbours."""
 MOST_LABELS_A_LEVEL = 2000

@@ -40,6 +40,7 @@ SETTLED_ROUNDS = 5000
 """A price that has held for less than this is checked more often."""
 CLASS_LESSON = 0.05
 """About a quarter of the share of a class's samples within one unit of log-odds of a threshold."""
+LARGE_OFFSET = 2.0
 MOST_COST = 1e9
 CHANGES_KEPT = 8
 CHANGE_KINDS = ("scene", "labels", "cost")
@@ -193,8 +194,11 @@ class HiBayes(Policy):
         return max(math.sqrt(SETTLED_ROUNDS / (self._round - self._repriced_round + BLOCK)), 1.0)
 
     def _replan(self) -> None:
+        # Early labels were filed under rougher class offsets. Where those are large, let them fade.
+        if misfiled := min(self._classes.fit() / LARGE_OFFSET**2, 1) ** 2:
+            growth = (self._round - self._planned_round) / (self._age + LEAST_HORIZON)
+            self._curve.shrink(math.exp(-misfiled * min(growth, 0.5)))
         self._curve.fit()
-        self._classes.fit()
         price = self._known_price()
         outlook = Outlook(
             self._traffic.shares(),
