@@ -54,7 +54,8 @@ def require_token_off_loopback(host: str, token: str | None) -> None:
     if token is None and not is_loopback(host):
         raise ConfigError(
             f"listening on {host or 'every address'} would let anyone on the network in: "
-            f"set {TOKEN_VARIABLE} or --token-file, or listen on 127.0.0.1"
+            f"set {TOKEN_VARIABLE} or --token-file (the service reads /etc/edge-agent/token), "
+            "or listen on 127.0.0.1"
         )
 
 

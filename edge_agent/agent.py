@@ -5,16 +5,18 @@ from __future__ import annotations
 import itertools
 import logging
 import os
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Self
 
 from edge_agent import systemd
 from edge_agent.config import Settings
-from edge_agent.dispatcher import Dispatcher
+from edge_agent.dispatcher import Dispatcher, Listener
 from edge_agent.errors import ConfigError
+from edge_agent.futures import Promise
 from edge_agent.given import Given, to_sample
 from edge_agent.ledger import Ledger
 from edge_agent.link.budget import Budget, parse_cap
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MOST_DEFAULT_THREADS = 4
+CALLBACK_THREADS = 8
 STOP_GRACE_S = 3.0
 
 
@@ -62,12 +65,15 @@ class Agent:
         self._source: Source | None = None
         self._dispatcher: Dispatcher
         with ExitStack() as resources:
+            self._callbacks = resources.enter_context(ThreadPoolExecutor(CALLBACK_THREADS))
             self._assemble(resources)
             self._resources = resources.pop_all()
 
     def classify(self, sample: Given, id: str | None = None, *, live: bool = False) -> Result:
-        """Answer one sample, within the deadline. See `submit`."""
-        return self.submit(sample, id, live=live).result()
+        """Answer one sample, waiting for the server if need be. See `submit`."""
+        answer: SimpleQueue[Result] = SimpleQueue()
+        self._take(sample, id, live, answer.put)
+        return answer.get()
 
     def submit(self, sample: Given, id: str | None = None, *, live: bool = False) -> Future[Result]:
         """Run the local model now, and leave any offload to finish in the background.
@@ -77,17 +83,9 @@ class Agent:
         cannot be read gives a result with `error`. `live` marks a camera's frame: it never waits
         for a free slot, and an unchanged scene is not paid for twice.
         """
-        self._raise_if_failed()
-        if self._stopping:
-            raise RuntimeError("the agent has stopped")
-        sample_id = str(next(self._ids) if id is None else id)
-        given = to_sample(sample, sample_id, self.observer.classifier.features)
-        future: Future[Result] = Future()
-        future.set_running_or_notify_cancel()
-        keep_waiting = _never if live else self._keep_waiting
-        observation = self.observer.observe(given, live)
-        self._dispatcher.dispatch(observation, keep_waiting, future.set_result)
-        return future
+        promise = Promise(self._callbacks)
+        self._take(sample, id, live, promise.keep)
+        return promise.hand_over()
 
     def run(self, source: Source | None = None) -> None:
         """Classify the `source` setting into the outputs, until it ends or `stop` is called."""
@@ -103,7 +101,7 @@ class Agent:
             1 if is_quick else threads,
         )
         self._dispatcher.on_delivered = source.done
-        self._pump.run(itertools.islice(source, self.settings.limit))
+        self._pump.run(source, self.settings.limit)
         self._drain()
         self._dispatcher.flush()
         self._raise_if_failed()
@@ -111,6 +109,8 @@ class Agent:
     def stop(self) -> None:
         """Make `run` return soon. Safe in a signal handler."""
         self._stopping = True
+        for output in self._dispatcher.outputs:
+            output.hurry()
 
     def add_output(self, output: Output) -> None:
         with self._dispatcher.lock:
@@ -146,6 +146,7 @@ class Agent:
     def _assemble(self, resources: ExitStack) -> None:
         """The parts close in the reverse of this order."""
         settings = self.settings
+        settings.check_paths()
         caps = [parse_cap(text) for text in settings.budget]
         self.observer = Observer(settings)
         task, pricing = self.observer.task, self.observer.pricing
@@ -228,6 +229,15 @@ class Agent:
 
         return open_link(self.settings, self.observer, self._budget, self._fail)
 
+    def _take(self, given: Given, id: str | None, live: bool, listener: Listener) -> None:
+        self._raise_if_failed()
+        if self._stopping:
+            raise RuntimeError("the agent has stopped")
+        sample_id = str(next(self._ids) if id is None else id)
+        sample = to_sample(given, sample_id, self.observer.classifier.features)
+        observation = self.observer.observe(sample, live)
+        self._dispatcher.dispatch(observation, None if live else self._keep_waiting, listener)
+
     def _deliver(self, observation: Observation) -> None:
         self._watchdog.feed()
         self._dispatcher.dispatch(observation, self._keep_waiting)
@@ -238,7 +248,7 @@ class Agent:
 
     def _deliver_frame(self, observation: Observation) -> None:
         self._watchdog.feed()
-        self._dispatcher.dispatch(observation, _never)
+        self._dispatcher.dispatch(observation, None)
 
     def _idle(self) -> None:
         self._watchdog.feed()
@@ -283,7 +293,3 @@ class Agent:
     def _raise_if_failed(self) -> None:
         if self._fatal:
             raise self._fatal
-
-
-def _never() -> bool:
-    return False

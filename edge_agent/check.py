@@ -23,7 +23,9 @@ from edge_agent.link.link import Ending
 from edge_agent.link.pricing import implication, offloading_pays
 from edge_agent.model.tflite import runtime_name
 from edge_agent.observer import Observation, Observer
-from edge_agent.options import add_options, option, settings_from
+from edge_agent.options import Parser, add_options, option, settings_from
+from edge_agent.outputs.mqtt import make_client
+from edge_agent.outputs.status.web import listen_address
 from edge_agent.outputs.terminal import printable
 from edge_agent.policy import LEVELS
 from edge_agent.pump import Stopped
@@ -59,11 +61,10 @@ Findings = Iterator[str | Caution]
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="edge-agent check",
         description="Test a set-up and say what to fix. It learns and stores nothing, and sends "
         f"one sample to the server {ROUND_TRIPS} times.",
-        allow_abbrev=False,
     )
     add_options(parser, CheckSettings)
     return run_command("edge-agent", Checkup(parser.parse_args(argv)).run)
@@ -109,6 +110,11 @@ class Checkup:
         if settings.server:
             server_url(settings)
             transport_maker(settings)
+        settings.check_paths()
+        if settings.listen:
+            listen_address(settings.listen, read_token(settings.token_file))
+        if settings.mqtt:
+            make_client(settings)
         yield f"policy {settings.policy}"
         for name in ("state_dir", "output", "record"):
             if (path := getattr(settings, name)) and not _can_write(path, name == "state_dir"):

@@ -1,6 +1,7 @@
 """The edge-agent command."""
 
 import argparse
+import dataclasses
 import os
 import sys
 from collections.abc import Sequence
@@ -27,20 +28,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _classify(arguments: list[str]) -> int:
     from edge_agent.config import Settings
-    from edge_agent.options import add_options, settings_from
+    from edge_agent.options import Parser, add_options, settings_from
 
     commands = (f"  edge-agent {name:8}{purpose}" for name, (_, purpose) in _COMMANDS.items())
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="edge-agent",
         usage="edge-agent [replay | check | status] [options]",
         description="Classify a source, and ask a bigger model when that is worth the price.\n"
         "With no model and no source, run the demo.\n\n" + "\n".join(commands),
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     add_options(parser, Settings)
     settings = settings_from(parser.parse_args(arguments), Settings)
+    if str(settings.output) == "-":
+        settings = dataclasses.replace(settings, output=None)
     if settings.model is None and settings.source is None:
         from edge_agent.demo import run_demo
 

@@ -1,5 +1,6 @@
 """The settings of the agent, and the parts that replay and the server share."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -194,6 +195,24 @@ class Settings(
     @property
     def offloads(self) -> bool:
         return self.policy != "always-local"
+
+    def check_paths(self) -> None:
+        """Refuse destinations that cannot work, or that would feed or overwrite the source."""
+        named = (self.source, self.output, self.record)
+        paths = [Path(os.path.realpath(name)) for name in named if name]
+        files = [path for path in paths if not path.is_relative_to("/dev")]
+        if len(set(files)) < len(files):
+            raise ConfigError("--source, --output and --record must be different files")
+        if self.source and self.keep_dir and self.keep_dir.resolve().is_relative_to(paths[0]):
+            raise ConfigError(
+                f"samples kept in {self.keep_dir} would be classified again: "
+                "give --keep-dir a folder outside the source"
+            )
+        for name in ("output", "record", "state_dir", "keep_dir"):
+            path, wants_folder = getattr(self, name), name.endswith("_dir")
+            if path and os.access(path, os.F_OK) and path.is_dir() != wants_folder:
+                kind = "a folder" if wants_folder else "a file"
+                raise ConfigError(f"{name} cannot be {path}: give {kind}")
 
     def require_server(self) -> None:
         if self.offloads and not self.server:

@@ -64,7 +64,7 @@ class Dispatcher:
     def dispatch(
         self,
         observation: Observation,
-        keep_waiting: Callable[[], bool],
+        keep_waiting: Callable[[], bool] | None,
         listener: Listener | None = None,
     ) -> None:
         """Give the sample its one result, now or when its offload ends."""
@@ -123,7 +123,9 @@ class Dispatcher:
                 self._policy.learn(decision, verdict.target, cost)
                 result = _server_result(observation, verdict, "server", decision.reason, cost)
                 result = replace(result, risk=_rounded(decision.risk))
-                self._emit(Outcome(observation.sample, result, decision, verdict.target), listener)
+                self._emit(
+                    Outcome(observation.sample, result, decision, verdict.target, cost), listener
+                )
                 for follower in offload.followers:
                     self._follow(offload, *follower)
             offload.followers.clear()

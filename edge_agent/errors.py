@@ -1,17 +1,23 @@
-"""The two ways in which input is refused, and how a command reports them."""
+"""The ways in which input is refused, and how a command reports them."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 EXIT_UNREADABLE_SAMPLES = 1
+EXIT_TRY_AGAIN = 75
 EXIT_BAD_CONFIGURATION = 78
 
 
 class ConfigError(ValueError):
     """The set-up cannot work. The message is one line: what is wrong, then the remedy."""
+
+
+class NotYetError(ConfigError):
+    """A folder or an address is missing, as it may be for a while at boot."""
 
 
 class SampleError(ValueError):
@@ -25,7 +31,8 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     except ImportError as error:
         raise ConfigError(
             f"{purpose} needs the '{extra}' extra: "
-            f'run pip install ".[{extra}]" in the edge-agent checkout'
+            f'run pip install ".[{extra}]" in the edge-agent checkout, '
+            f"or for the service, deploy/install.sh --extras {extra}"
         ) from error
 
 
@@ -38,6 +45,11 @@ def run_command(program: str, command: Callable[[], int]) -> int:
         return command()
     except ConfigError as error:
         print(f"{program}:", *str(error).split(), file=sys.stderr)
-        return EXIT_BAD_CONFIGURATION
+        is_service = "NOTIFY_SOCKET" in os.environ
+        return (
+            EXIT_TRY_AGAIN
+            if is_service and isinstance(error, NotYetError)
+            else EXIT_BAD_CONFIGURATION
+        )
     except KeyboardInterrupt:
         return 130

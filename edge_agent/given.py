@@ -21,10 +21,16 @@ Given: TypeAlias = (
 
 
 def to_sample(given: Given, sample_id: str, features: Sequence[str] | None) -> Sample:
+    sample_id = _encodable(sample_id)
     try:
         return Sample(sample_id, _picture(given) if features is None else _row(given, features))
     except (SampleError, ConfigError) as error:
-        return Sample(sample_id, error=str(error))
+        return Sample(sample_id, error=_encodable(str(error)))
+
+
+def _encodable(text: str) -> str:
+    """A file name that is not UTF-8 holds surrogates, which JSON cannot carry."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _picture(given: object) -> Picture:

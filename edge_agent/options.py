@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, NoReturn, TypeVar, get_args, get_origin
 
 import msgspec
 import msgspec.inspect
@@ -21,6 +21,17 @@ Settings = TypeVar("Settings")
 
 _SWITCH_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 _YAML_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(allow_abbrev=False, **keywords)
+
+    def error(self, message: str) -> NoReturn:
+        """What follows a mistyped option may be a secret, so only its name is repeated."""
+        if unknown := re.match(r"unrecognized arguments: (--?[\w-]+)", message):
+            message = unknown[0]
+        super().error(mask_secrets(message))
 
 
 def option(
@@ -94,7 +105,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         raise ConfigError(
             f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML "
             f"({getattr(error, 'problem', 'unreadable characters')}): write `key: value` lines, "
-            "indented with spaces"
+            'indented with spaces, and quote a value such as "-"'
         ) from None
     if root is None or not values:
         return {}
@@ -104,7 +115,13 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     for name in names:
         if names.count(name) > 1:
             raise ConfigError(f"{path}: {name} is set twice: remove one")
-    return {key: value for key, value in values.items() if value not in _YAML_NULLS}
+    # A quoted "null" is a name.
+    unset = [
+        key.value
+        for key, node in root.value
+        if node.value in _YAML_NULLS and not (node.value and node.style)
+    ]
+    return {key: value for key, value in values.items() if key not in unset}
 
 
 def _setting_name(key: str) -> str:
@@ -139,6 +156,8 @@ def _convert(raw: Any, field: dataclasses.Field[Any]) -> Any:
     origin = get_origin(field.type)
     if isinstance(raw, Path):
         raw = str(raw)
+    elif hasattr(raw, "tolist"):  # NumPy's numbers and arrays
+        raw = raw.tolist()
     if origin in (tuple, dict) and (isinstance(raw, str) or not isinstance(raw, Sequence | dict)):
         raw = [raw]
     if _is_numbers(field):
@@ -199,7 +218,7 @@ def _path(kind: type, value: object) -> Path:
 
 def _beside(config: Path, value: Any, field: dataclasses.Field[Any]) -> Any:
     """Paths in a configuration file mean the same whichever folder the program starts in."""
-    if isinstance(value, Path):
+    if isinstance(value, Path) and value != Path("-"):
         return config.parent / value
     if field.metadata["maybe_path"] and value and not value.startswith("~"):
         return str(config.parent / value) if os.access(config.parent / value, os.F_OK) else value

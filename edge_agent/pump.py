@@ -1,6 +1,7 @@
 """Moves a source's samples through the model, several image files at a time."""
 
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,9 +30,9 @@ class Pump:
         self._threads = threads
         self._ahead: deque[Future[Observation]] = deque()
 
-    def run(self, samples: Iterable[Sample]) -> None:
+    def run(self, samples: Iterable[Sample], limit: int | None) -> None:
         with ThreadPoolExecutor(self._threads, "model") as pool, contextlib.suppress(Stopped):
-            for sample in samples:
+            for sample in itertools.islice(samples, limit):
                 if self._threads == 1:
                     self._deliver(self._observe(sample))
                 else:

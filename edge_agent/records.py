@@ -29,6 +29,8 @@ class Row(Struct, frozen=True):
 
 
 def finite_number(column: str, cell: object) -> float:
+    if cell is None:
+        raise SampleError(f"column {column}: the value is empty")
     try:
         number = float(cell)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
@@ -75,3 +77,5 @@ class Outcome(Struct, frozen=True):
     """None for a sample that the policy never saw: an error, or an unchanged scene."""
     target: float | None = None
     """What the server's answer taught the policy, as `Policy.learn` takes it."""
+    cost: float | None = None
+    """The offload's cost, where it is known."""

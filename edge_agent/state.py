@@ -1,5 +1,6 @@
 """The state folder: who may use it, what it holds, and whose learning that is."""
 
+import contextlib
 import fcntl
 import logging
 import os
@@ -99,26 +100,42 @@ class StateFolder:
         except DamagedError as error:
             self._set_aside(str(error))
             return None
-        if saved is None or saved.identity == identity:
+        if saved and saved.identity == identity:
             return saved
-        changed = [name for name in identity if saved.identity.get(name) != identity[name]]
-        self._set_aside(f"{' and '.join(_PARTS.get(name, name) for name in changed)} changed")
+        if saved:
+            changed = [name for name in identity if saved.identity.get(name) != identity[name]]
+            self._set_aside(f"{' and '.join(_PARTS[name] for name in changed)} changed")
+        return self._take_back(identity)
+
+    def _take_back(self, identity: dict[str, str]) -> Saved | None:
+        """A run with a mistaken setting, or the demo, must not cost a year of learning."""
+        for folder in reversed(self._folders_aside()):
+            with contextlib.suppress(DamagedError, OSError):
+                store = Store(folder / STATE_FILE)
+                if (saved := read_saved(store)) and saved.identity == identity:
+                    store.move_to(self.path)
+                    shutil.rmtree(folder, ignore_errors=True)
+                    log.info("carrying on from the state set aside for this model and task")
+                    return saved
         return None
 
+    def _folders_aside(self) -> list[Path]:
+        """Oldest first."""
+        folders = [path for path in self.path.glob("set-aside.*") if path.suffix[1:].isdecimal()]
+        return sorted(folders, key=_number)
+
     def _set_aside(self, why: str) -> None:
-        numbers = sorted(
-            int(old.suffix[1:])
-            for old in self.path.glob("set-aside.*")
-            if old.suffix[1:].isdecimal()
-        )
-        folder = self.path / f"set-aside.{max(numbers, default=0) + 1}"
+        older = self._folders_aside()
+        folder = self.path / f"set-aside.{max(map(_number, older), default=0) + 1}"
         try:
             self._store.move_to(folder)
         except OSError as error:
-            log.warning(
-                "%s: starting afresh (cannot set the old state aside: %s)", why, error.strerror
-            )
+            log.warning("%s, and the old state cannot be set aside: %s", why, error.strerror)
             return
         log.warning("%s: starting afresh, with the old state set aside in %s", why, folder)
-        for number in numbers[: 1 - MAX_SET_ASIDE]:
-            shutil.rmtree(self.path / f"set-aside.{number}", ignore_errors=True)
+        for oldest in older[: 1 - MAX_SET_ASIDE]:
+            shutil.rmtree(oldest, ignore_errors=True)
+
+
+def _number(folder: Path) -> int:
+    return int(folder.suffix[1:])

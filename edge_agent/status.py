@@ -9,18 +9,17 @@ from typing import Any
 
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError, run_command
-from edge_agent.options import load_settings
+from edge_agent.options import Parser, load_settings
 from edge_agent.outputs.status.live import ask
 from edge_agent.state import STATE_FILE, read_saved
 from edge_agent.store import DamagedError, Store
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="edge-agent status",
         description="Show what the agent has learned and spent: live if it is running, "
         "or else as it last saved it.",
-        allow_abbrev=False,
     )
     parser.add_argument("--state-dir", metavar="DIR", help="the agent's state folder")
     parser.add_argument("--config", type=Path, metavar="FILE", help="YAML that names that folder")

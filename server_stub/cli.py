@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from edge_agent.errors import run_command
-from edge_agent.options import add_options, settings_from
+from edge_agent.options import Parser, add_options, settings_from
 from server_stub.config import ServerSettings
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="edge-server",
         description="Answer the samples that agents offload, and say what each one cost. "
         "Give one of --model, --huggingface, --function and --answers.",
-        allow_abbrev=False,
     )
     add_options(parser, ServerSettings)
     arguments = parser.parse_args(argv)

@@ -1,7 +1,6 @@
 """Listening, telling systemd how it goes, and draining at the end."""
 
 import asyncio
-import errno
 import logging
 import resource
 import signal
@@ -15,6 +14,7 @@ import uvicorn
 from edge_agent import systemd
 from edge_agent.access import read_token, require_token_off_loopback
 from edge_agent.errors import ConfigError
+from edge_agent.listening import bind
 from server_stub.app import Service
 from server_stub.config import ServerSettings
 from server_stub.connection import GuardedConnection
@@ -35,7 +35,7 @@ def serve(settings: ServerSettings) -> None:
     tls = _tls_context(settings)
     _allow_descriptors(settings.max_connections + SPARE_DESCRIPTORS)
     # Bound before the model loads, so that a busy port is reported at once.
-    with _bind(settings.host, settings.port) as listener:
+    with bind(settings.host, settings.port) as listener:
         # Connections inherit it. Without uvloop nothing else sets it, and replies stall for 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         service = Service(settings, token)
@@ -97,22 +97,6 @@ class _Server(uvicorn.Server):
                 log.error("an inference has outlasted --inference-timeout: the back end hangs")
             was_hung = is_hung
             await asyncio.sleep(PATROL_INTERVAL_S)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    host = host.strip("[]")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
-    except (OSError, ValueError, TypeError) as error:
-        code = getattr(error, "errno", None)
-        if code == errno.EADDRINUSE:
-            why = "the port is in use: stop the program that has it, or give another --port"
-        elif code == errno.EACCES:
-            why = "the port needs privileges: give a --port of 1024 or more"
-        else:
-            why = "give --host an address of this machine, without a port"
-        raise ConfigError(f"cannot listen on {host} port {port}: {why}") from error
 
 
 def _tls_context(settings: ServerSettings) -> ssl.SSLContext | None:

@@ -1,6 +1,5 @@
 """`edge-agent replay`: run policies over a recorded trace."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from edge_agent.lab.play import OfflineOptimal, Run, play
 from edge_agent.lab.results import outcomes
 from edge_agent.lab.settings import ReplaySettings, replay_settings
 from edge_agent.lab.trace import Trace, read_trace
-from edge_agent.options import add_options
+from edge_agent.options import Parser, add_options
 from edge_agent.outputs.lines import JsonLines
 from edge_agent.policy import Decision, Policy
 
@@ -21,7 +20,7 @@ _YARDSTICKS = ("always-local", "always-offload", OfflineOptimal.name)
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="edge-agent replay",
         description="Show what each policy and price would have cost on a recorded trace.",
     )

@@ -20,6 +20,7 @@ from edge_agent.records import Sample
 
 MAX_INFO_BYTES = 2_000_000
 INFO_LIFETIME_S = 86_400
+RECHECK_INTERVAL_S = 600
 
 # What a carrier meters beyond the HTTP message: TCP/IP headers, acknowledgements and handshakes.
 PACKET_OVERHEAD = 1.08
@@ -52,7 +53,8 @@ class Client:
         self._timeout_s = timeout_s
         self._on_info = on_info
         self._info_lock = threading.Lock()
-        self._info_expires_s = 0.0
+        self._info_expires_s = self._recheck_at_s = 0.0
+        self._labels: frozenset[str] = frozenset()
         self._reply_allowance_bytes = LEAST_REPLY_BYTES
         self.info: wire.Info | None = None
 
@@ -79,6 +81,12 @@ class Client:
                 self.forget_info()
             raise
         self._allow_reply(response.size_bytes)
+        if self._labels and reply.label not in self._labels:
+            # The server may have been restarted with another model, between two samples.
+            self._info_expires_s = min(self._info_expires_s, self._recheck_at_s)
+            if time.monotonic() >= self._info_expires_s:
+                self._recheck_at_s = time.monotonic() + RECHECK_INTERVAL_S
+                self.meet(transport)
         return Answer(reply, _size_bytes(request) + response.size_bytes, round_trip_s)
 
     def meet(self, transport: Transport) -> None:
@@ -88,7 +96,7 @@ class Client:
                 return
             if info := self._dialect.meet(partial(self._fetch, transport)):
                 self._on_info(info)
-                self.info = info
+                self.info, self._labels = info, frozenset(info.labels or ())
                 self._allow_reply(LEAST_REPLY_BYTES + SCORE_BYTES * len(info.labels or ()))
             self._info_expires_s = time.monotonic() + INFO_LIFETIME_S
 
@@ -152,6 +160,8 @@ class Client:
             if not error.sent:
                 connected = transport.connections_made > connections_before
                 self._budget.correct(-offloads, handshake_bytes * connected - most_bytes)
+            elif transport.received_bytes > allowance_bytes:
+                self._budget.correct(0, _metered(transport.received_bytes - allowance_bytes))
             raise
         used_bytes = _metered(sent_bytes + response.size_bytes)
         used_bytes += handshake_bytes * (transport.connections_made - connections_before)

@@ -85,4 +85,7 @@ def transport_maker(settings: Settings) -> Callable[[], Transport]:
             raise ConfigError(
                 f"cannot read a certificate from {authority}: give --ca-file a PEM file"
             ) from error
-    return partial(Transport, read_token(settings.token_file), authority or None)
+    token = read_token(settings.token_file)
+    if token and urlsplit(server_url(settings)).username is not None:
+        raise ConfigError("a user in the server's URL would be sent in place of the token: use one")
+    return partial(Transport, token, authority or None)

@@ -79,16 +79,17 @@ class Link:
         self.drain(LONGEST_GREETING_S)
 
     def submit(
-        self, sample: Sample, done: Callable[[Any], None], keep_waiting: Callable[[], bool]
+        self, sample: Sample, done: Callable[[Any], None], keep_waiting: Callable[[], bool] | None
     ) -> None:
         """Offload the sample, and call `done` once with its Ending, on any thread.
 
         While no slot is free, `keep_waiting` is asked twice a second whether to wait for one.
+        A live frame gives None, and never waits.
         """
         with self._changed:
             while not (refusal := self._refusal()) and len(self._jobs) >= self._window.size:
-                if not keep_waiting():
-                    refusal = LinkError("busy", "every slot is taken")
+                if not (keep_waiting and keep_waiting()):
+                    refusal = LinkError("shutdown" if keep_waiting else "busy", "no slot is free")
                     break
                 self._changed.wait(0.5)
             if refusal is None:

@@ -53,7 +53,7 @@ class OpenInferenceDialect:
     def meet(self, fetch: Fetch) -> wire.Info | None:
         model = fetch(self._model_url, tensors.ModelMetadata)
         if model is None:
-            raise LinkError("error", "the server has no such model, or has not loaded it yet")
+            raise LinkError("error", "the server shows no such model: check its name and the token")
         server = fetch(self._model_url.rpartition("/models/")[0], tensors.ServerMetadata)
         binary = server is not None and tensors.BINARY_EXTENSION in server.extensions
         inputs = [self._given_input] if self._given_input else model.inputs or []

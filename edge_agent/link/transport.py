@@ -14,6 +14,8 @@ from requests.adapters import HTTPAdapter
 
 from edge_agent.link.failure import LinkError
 
+_PIECE_BYTES = 16_384
+
 
 class Request(NamedTuple):
     method: str
@@ -46,6 +48,8 @@ class Transport(HTTPAdapter):
         self._socket: socket.socket | None = None
         self.is_cut = False
         self.connections_made = 0
+        self.received_bytes = 0
+        """Of the last reply, whether or not it was whole."""
 
     def exchange(self, request: Request, timeout_s: float, max_reply_bytes: int) -> Response:
         """Send the request and read the reply. The time-out bounds each wait, not the total."""
@@ -53,10 +57,10 @@ class Transport(HTTPAdapter):
         prepared.prepare(
             request.method, request.url, self._headers | dict(request.headers), data=request.body
         )
-        connections_before = self.connections_made
+        connections_before, self.received_bytes = self.connections_made, 0
         try:
             with self.send(prepared, stream=True, timeout=timeout_s, verify=self._verify) as reply:
-                return _read(reply.raw, max_reply_bytes)
+                return self._read(reply.raw, max_reply_bytes)
         except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
             raise _failure(error, reused=self.connections_made == connections_before) from error
 
@@ -77,6 +81,17 @@ class Transport(HTTPAdapter):
             pool.ConnectionCls = self._reporting(pool.ConnectionCls)
         return pool
 
+    def _read(self, reply: Any, max_bytes: int) -> Response:
+        body = bytearray()
+        self.received_bytes = sum(len(name) + len(text) + 4 for name, text in reply.headers.items())
+        for piece in reply.stream(_PIECE_BYTES, decode_content=False):
+            body += piece
+            self.received_bytes += len(piece)
+            if len(body) + (reply.length_remaining or 0) > max_bytes:
+                raise LinkError("malformed", f"the reply is over {max_bytes // 1000} kB")
+        retry_after_s = _wait_s(reply.headers) if "Retry-After" in reply.headers else None
+        return Response(reply.status, bytes(body), self.received_bytes, retry_after_s)
+
     def _reporting(self, base: Any) -> Any:
         transport = self
 
@@ -96,18 +111,6 @@ class Transport(HTTPAdapter):
         previous, self._socket = self._socket, handle
         if previous:
             previous.close()
-
-
-def _read(reply: Any, max_bytes: int) -> Response:
-    declared_bytes = reply.length_remaining or 0
-    body = b"" if declared_bytes > max_bytes else reply.read(max_bytes + 1, decode_content=False)
-    if max(declared_bytes, len(body)) > max_bytes:
-        raise LinkError("malformed", f"the reply is over {max_bytes // 1000} kB")
-    # Reading to the end reveals a truncated body, and returns the connection to the pool.
-    reply.read(1, decode_content=False)
-    header_bytes = sum(len(name) + len(value) + 4 for name, value in reply.headers.items())
-    retry_after_s = _wait_s(reply.headers) if "Retry-After" in reply.headers else None
-    return Response(reply.status, body, len(body) + header_bytes, retry_after_s)
 
 
 def _wait_s(headers: Mapping[str, str]) -> float | None:

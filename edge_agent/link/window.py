@@ -13,6 +13,7 @@ class Window:
         self._largest = largest
         self._deadline_s = deadline_s
         self._unloaded_s = deadline_s
+        self._answers_at_this_size = 0
         self.size = min(FIRST_SIZE, largest)
 
     def note_answer(self, round_trip_s: float, load: int) -> None:
@@ -21,10 +22,19 @@ class Window:
         self._unloaded_s = unloaded_s
         room_s = min(max(unloaded_s, TOLERATED_QUEUE_S), (self._deadline_s - unloaded_s) / 2)
         if round_trip_s > unloaded_s + room_s:
-            self.size = max(self.size - 1, 1)
-        elif round_trip_s * (self.size + 1) <= (unloaded_s + room_s) * load:
-            # One more would fit even if all of the round trip were queueing.
-            self.size = min(self.size + 1, self._largest)
+            self._resize(self.size - 1)
+            return
+        self._answers_at_this_size += load >= self.size
+        # What one more would take if all of the round trip were queueing. Latency would not grow,
+        # and only trying can tell the two apart.
+        worst_s = round_trip_s * (self.size + 1) / load
+        patience = 4 if worst_s < self._deadline_s else 32
+        if worst_s <= unloaded_s + room_s or self._answers_at_this_size >= patience:
+            self._resize(self.size + 1)
 
     def note_congestion(self) -> None:
-        self.size = max(1, self.size // 2)
+        self._resize(self.size // 2)
+
+    def _resize(self, size: int) -> None:
+        self.size = max(1, min(size, self._largest))
+        self._answers_at_this_size = 0

@@ -41,6 +41,13 @@ class Vocabulary:
 
     def require(self, name: str, what: str) -> Sequence[int]:
         """As `find`, for a name that the user typed. `what` introduces it in the refusal."""
+        if _canonical(name) not in self._exact:
+            first, *others = map(self.find, name.split(","))
+            if any(other and other != first for other in others):
+                raise ConfigError(
+                    f"{what} {name!r:.80} names several classes: repeat the option for each, "
+                    "or in YAML write [one, another]"
+                )
         if indices := self.find(name):
             return indices
         close = self.close_matches(name)

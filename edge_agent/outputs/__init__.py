@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edge_agent.errors import ConfigError
 from edge_agent.outputs.base import Output, Queued
 from edge_agent.outputs.lines import JsonLines
 
@@ -21,10 +18,6 @@ QUEUED_RESULTS = 10_000
 def open_outputs(settings: Settings, observer: Observer, live: bool) -> Iterator[Output]:
     """The outputs that the settings name."""
     binary = observer.task.binary
-    named = (settings.source, settings.output, settings.record)
-    files = [os.path.realpath(name) for name in named if name and not Path(name).is_char_device()]
-    if len(set(files)) < len(files):
-        raise ConfigError("--source, --output and --record must be different files")
     if settings.output:
         yield paced_for(JsonLines(settings.output), live)
     if settings.record:
@@ -34,11 +27,6 @@ def open_outputs(settings: Settings, observer: Observer, live: bool) -> Iterator
     if folder := settings.keep_dir:
         from edge_agent.outputs.keeper import Keeper
 
-        if settings.source and folder.resolve().is_relative_to(Path(settings.source).resolve()):
-            raise ConfigError(
-                f"samples kept in {folder} would be classified again: "
-                "give --keep-dir a folder outside the source"
-            )
         features = observer.classifier.features
         keeper = Keeper(folder, settings.keep_mb * 1e6, features, observer.region)
         yield Queued(keeper, QUEUED_RESULTS)

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from edge_agent.records import Outcome, Picture, Row, Sample
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,9 @@ class Output(ABC):
 
     def close(self) -> None:
         self.flush()
+
+    def hurry(self) -> None:  # noqa: B027
+        """Hear, from any thread, that the agent is stopping and cannot wait for ever."""
 
     def count_drop(self) -> None:
         if not self.dropped:
@@ -76,8 +81,7 @@ class Queued(Output):
         if not self._output.wants(outcome):
             return
         if not self._output.needs_payload:
-            bare = Sample(outcome.sample.id)
-            outcome = Outcome(bare, outcome.result, outcome.decision, outcome.target)
+            outcome = replace(outcome, sample=Sample(outcome.sample.id))
         size_bytes = len(outcome.sample.id) + payload_bytes(outcome.sample.payload)
         with self._changed:
             is_heavy = self._queue and self._queued_bytes + size_bytes > self._most_bytes

@@ -1,20 +1,25 @@
 """Results as JSON Lines, in a file or on standard output."""
 
 import contextlib
+import errno
 import logging
+import math
 import os
+import select
+import stat
 import sys
 from pathlib import Path
 
 import msgspec
 
 from edge_agent.errors import ConfigError
-from edge_agent.outputs.base import Output
+from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Output
 from edge_agent.records import Outcome, Result
 
 log = logging.getLogger(__name__)
 
 _TAIL_BYTES = 1 << 20
+_POLL_S = 0.25
 
 
 class JsonLines(Output):
@@ -29,6 +34,10 @@ class JsonLines(Output):
             self._descriptor = open_for_append(path) if path else os.dup(sys.stdout.fileno())
         except OSError as error:
             raise ConfigError(f"cannot write results to {self._where}: {error.strerror}") from error
+        self._is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
+        self._writable = select.poll()
+        self._writable.register(self._descriptor, select.POLLOUT)
+        self._patience_s = math.inf
 
     def write(self, outcome: Outcome) -> None:
         self._pending.append(outcome.result)
@@ -40,7 +49,7 @@ class JsonLines(Output):
         self._pending.clear()
         try:
             while written < len(lines):
-                written += os.write(self._descriptor, lines[written:])
+                written += self._write_some(memoryview(lines)[written:])
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -54,6 +63,19 @@ class JsonLines(Output):
             self.flush()
         finally:
             os.close(self._descriptor)
+
+    def hurry(self) -> None:
+        self._patience_s = min(self._patience_s, CLOSE_TIMEOUT_S)
+
+    def _write_some(self, data: memoryview) -> int:
+        if self._is_file:
+            return os.write(self._descriptor, data)
+        # A blocked write would outlast a signal, and keep the state from being saved.
+        while not self._writable.poll(1000 * max(min(self._patience_s, _POLL_S), 0)):
+            if self._patience_s <= 0:
+                raise OSError(errno.EAGAIN, "its reader has stalled")
+            self._patience_s -= _POLL_S
+        return os.write(self._descriptor, data[: select.PIPE_BUF])
 
     def _give_up_on(self, lines: bytes, written: int, error: OSError) -> None:
         self.dropped += lines.count(b"\n", written)

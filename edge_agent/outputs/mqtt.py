@@ -51,7 +51,8 @@ class Mqtt(Output):
         self._last_answer: tuple[str | None, bool | None] | None = None
         self._trouble: str | None = None
         self._closing = False
-        self._client = self._make_client(settings)
+        self._client = make_client(settings)
+        self._broker = f"{self._client.host}:{self._client.port}"
         self._answer = _Retained(self._client, f"{self._topic}/answer")
         self._client.will_set(self._availability, "offline", qos=1, retain=True)
         self._client.on_connect = self._on_connect
@@ -104,40 +105,6 @@ class Mqtt(Output):
         while self._unconfirmed and self._unconfirmed[0][0].is_published():
             self._unconfirmed_bytes -= self._unconfirmed.popleft()[1]
         return len(self._unconfirmed)
-
-    def _make_client(self, settings: Settings) -> Any:
-        url = _URL.fullmatch((settings.mqtt or "").strip())
-        if url is None or not 0 < int(url["port"] or 1) < 65_536:
-            raise ConfigError(
-                "mqtt must be mqtt://HOST or mqtts://HOST, with USER@ and :PORT where needed"
-            )
-        secure = (url["scheme"] or "").lower() in ("mqtts", "ssl")
-        if settings.mqtt_ca_file and not secure:
-            raise ConfigError("--mqtt-ca-file is for TLS: start the --mqtt URL with mqtts://")
-        paho = import_extra("paho.mqtt.client", "mqtt", "--mqtt")
-        client = paho.Client(paho.CallbackAPIVersion.VERSION2, f"edgeagent{secrets.token_hex(6)}")
-        password = url["password"] and unquote(url["password"])
-        if settings.mqtt_password_file:
-            password = read_text(settings.mqtt_password_file, "MQTT password file").strip()
-            if not password:
-                raise ConfigError(f"{settings.mqtt_password_file} is empty: put the password in it")
-        if url["user"]:
-            client.username_pw_set(unquote(url["user"]), password)
-        elif password:
-            raise ConfigError("an MQTT password needs a user: give --mqtt mqtt://USER@HOST")
-        if secure:
-            try:
-                client.tls_set_context(ssl.create_default_context(cafile=settings.mqtt_ca_file))
-            except OSError as error:
-                raise ConfigError(
-                    f"cannot use {settings.mqtt_ca_file}: give --mqtt-ca-file a PEM certificate"
-                ) from error
-        port = int(url["port"] or (8883 if secure else 1883))
-        self._broker = f"{url['host']}:{port}"
-        client.reconnect_delay_set(1, LONGEST_RECONNECT_S)
-        client.max_inflight_messages_set(100)
-        client.connect_async(url["host"].strip("[]"), port, KEEPALIVE_S)
-        return client
 
     def _on_connect(self, _client: Any, _data: Any, _flags: Any, reason: Any, _extra: Any) -> None:
         if reason.is_failure:
@@ -209,6 +176,41 @@ class _Retained:
         if self.is_behind and self._under_way is None and self._client.is_connected():
             self._under_way = self._client.publish(self._topic, self._latest, retain=True).mid
             self._published = self._latest
+
+
+def make_client(settings: Settings) -> Any:
+    """A client that has not started to connect."""
+    url = _URL.fullmatch((settings.mqtt or "").strip())
+    if url is None or not 0 < int(url["port"] or 1) < 65_536:
+        raise ConfigError(
+            "mqtt must be mqtt://HOST or mqtts://HOST, with USER@ and :PORT where needed"
+        )
+    secure = (url["scheme"] or "").lower() in ("mqtts", "ssl")
+    if settings.mqtt_ca_file and not secure:
+        raise ConfigError("--mqtt-ca-file is for TLS: start the --mqtt URL with mqtts://")
+    paho = import_extra("paho.mqtt.client", "mqtt", "--mqtt")
+    client = paho.Client(paho.CallbackAPIVersion.VERSION2, f"edgeagent{secrets.token_hex(6)}")
+    password = url["password"] and unquote(url["password"])
+    if settings.mqtt_password_file:
+        password = read_text(settings.mqtt_password_file, "MQTT password file").strip()
+        if not password:
+            raise ConfigError(f"{settings.mqtt_password_file} is empty: put the password in it")
+    if url["user"]:
+        client.username_pw_set(unquote(url["user"]), password)
+    elif password:
+        raise ConfigError("an MQTT password needs a user: give --mqtt mqtt://USER@HOST")
+    if secure:
+        try:
+            client.tls_set_context(ssl.create_default_context(cafile=settings.mqtt_ca_file))
+        except OSError as error:
+            raise ConfigError(
+                f"cannot use {settings.mqtt_ca_file}: give --mqtt-ca-file a PEM certificate"
+            ) from error
+    port = int(url["port"] or (8883 if secure else 1883))
+    client.reconnect_delay_set(1, LONGEST_RECONNECT_S)
+    client.max_inflight_messages_set(100)
+    client.connect_async(url["host"].strip("[]"), port, KEEPALIVE_S)
+    return client
 
 
 def _base_topic(given: str | None) -> str:

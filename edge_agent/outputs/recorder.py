@@ -21,8 +21,7 @@ class Recorder(Output):
         label: str | float | None = outcome.target
         if label is not None and not self._binary:
             label = result.local_label if label else result.label
-        cost = result.cost if result.decided_by == "server" else None
-        self._writer.write(outcome.decision.level, result.local_label or "", label, cost)
+        self._writer.write(outcome.decision.level, result.local_label or "", label, outcome.cost)
 
     def flush(self) -> bool:
         self._writer.flush()

@@ -56,7 +56,7 @@ class TraceWriter:
         """Get ready to append, and say whether the file has a cost column."""
         size = self._file.seek(0, os.SEEK_END)
         start = self._file.seek(max(0, size - _BUFFER_BYTES))
-        tail = self._file.read().rstrip(b"\0")
+        tail = self._file.read(_BUFFER_BYTES).rstrip(b"\0")
         self._file.seek(0)
         header = self._file.readline(100).removeprefix(b"\xef\xbb\xbf").rstrip(b"\0\r\n")
         if (start or tail) and header not in (self._header, self._header + b",cost"):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edge_agent.access import mask_secrets
-from edge_agent.errors import ConfigError
+from edge_agent.errors import ConfigError, NotYetError
 from edge_agent.sources.base import Idle, Source
 
 __all__ = ["Source", "open_source"]
@@ -45,7 +45,7 @@ def open_source(
         return open_camera(name, fps, idle)
 
     path = None if name == "-" else Path(name).expanduser()
-    mode = stat.S_IFIFO if path is None else _file_mode(name, path)
+    mode = stat.S_IFIFO if path is None else _file_mode(name, path, watch)
     suffix = path.suffix.lower() if path else ""
     if path and stat.S_ISDIR(mode):
         if features is not None:
@@ -96,7 +96,7 @@ def _open_folder(path: Path, watch: bool, state_dir: Path | None, idle: Idle) ->
     return WatchedFolder(path, state_dir, idle)
 
 
-def _file_mode(name: str, path: Path) -> int:
+def _file_mode(name: str, path: Path, watch: bool) -> int:
     if not name:
         raise ConfigError("the source is empty: give a file, a folder, -, picamera or a URL")
     try:
@@ -104,7 +104,7 @@ def _file_mode(name: str, path: Path) -> int:
     except OSError as error:
         # It may be a camera's URL that lacks its scheme.
         shown = mask_secrets(f"://{name}").removeprefix("://") if ":" in name else name
-        raise ConfigError(
+        raise (NotYetError if watch else ConfigError)(
             f"cannot open the source {shown}: {error.strerror}: "
             "give a file, a folder, -, picamera, /dev/videoN or a URL such as rtsp://HOST/PATH"
         ) from None

@@ -1,6 +1,5 @@
 """Rows of numbers, as CSV or JSON Lines, each answered as it arrives."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -12,7 +11,7 @@ import webencodings
 
 from edge_agent import tables
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.records import Row, Sample
+from edge_agent.records import Row, Sample, finite_number
 from edge_agent.sources.base import Idle, Source
 from edge_agent.sources.stream import ByteStream
 
@@ -125,7 +124,7 @@ class _JsonRows:
                 if id_place is not None and cells[id_place] not in (None, ""):
                     sample_id = str(cells[id_place])
                 places = self._places(columns)
-                values = [_json_number(columns[place], cells[place]) for place in places]
+                values = [finite_number(columns[place], cells[place]) for place in places]
             except (SampleError, ConfigError) as error:
                 yield Sample(sample_id, error=f"line {line_number}: {error}")
             else:
@@ -141,14 +140,3 @@ def _read_object(line: str) -> dict[str, object]:
         return _decode_object(line)
     except (msgspec.DecodeError, RecursionError) as error:
         raise SampleError(f"not a JSON object: {error}") from None
-
-
-def _json_number(column: str, value: object) -> float:
-    try:
-        number = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not math.isfinite(number):
-        shown = msgspec.json.encode(value).decode()
-        raise SampleError(f"column {column}: {shown:.40} is not a finite number")
-    return number

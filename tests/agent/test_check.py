@@ -49,6 +49,9 @@ def test_a_good_set_up_passes_every_step_and_shows_what_the_model_sees(run, tmp_
     ("arguments", "server", "step", "remedy"),
     [
         (["--deadline", "0"], {}, "configuration", "above 0"),
+        (["--listen", "127.0.0.1:99999"], {}, "configuration", "HOST:PORT"),
+        (["--mqtt", "ftp://broker"], {}, "configuration", "mqtt://HOST"),
+        (["--state-dir", __file__], {}, "configuration", "a folder"),
         (["--model", "absent.tflite"], {}, "model", "mobilenet-v2"),
         (["--source", "absent"], {}, "sample", "give a file"),
         ([], {"respond": reply(b"<html>")}, "server", "captive portal"),

@@ -5,6 +5,8 @@ import json
 import os
 import pty
 import re
+import select
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.agents import ROWS, clothes, fill_folder, run_agent, start_agent
+from support.agents import ROWS, clothes, fill_folder, run_agent, start_agent, wait_for
 from support.mock_server import MockServer
 from support.servers import running_server
 
@@ -105,6 +107,35 @@ def test_a_reader_that_leaves_ends_the_run_quietly():
         assert process.wait(60) == 0
 
 
+def test_a_stalled_reader_cannot_hold_up_a_stop(tmp_path):
+    arguments = ["--policy", "always-local", "--limit", 10**7, "--state-dir", tmp_path]
+    reader, writer = os.pipe()
+    with start_agent(*arguments, stdout=writer) as process:
+        wait_for(lambda: not select.select([], [writer], [], 0)[1])
+        process.terminate()
+        assert process.wait(60) == 0
+    os.close(reader)
+    os.close(writer)
+    assert json.loads(run_agent("status", "--json", "--state-dir", tmp_path).stdout)["samples"] > 0
+
+
+def test_a_stop_before_any_input_is_clean(tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address := str(tmp_path / "notify"))
+        environment = os.environ | {"NOTIFY_SOCKET": address}
+        with start_agent(*LOCAL_ROWS, "-", stdin=subprocess.PIPE, env=environment) as process:
+            assert systemd.recv(99) == b"READY=1"
+            process.terminate()
+            assert process.wait(60) == 0
+
+
+def test_a_service_waits_for_a_drive_that_is_not_mounted_yet(tmp_path):
+    arguments = ["--model", "fashion-small", "--policy", "always-local", "--watch", "--source"]
+    service = {"NOTIFY_SOCKET": str(tmp_path / "notify")}
+    assert run_agent(*arguments, tmp_path / "drive", env=service).returncode == 75
+    assert run_agent(*arguments, tmp_path / "drive").returncode == 78
+
+
 def test_a_full_disk_is_said_once_and_classification_goes_on(tmp_path):
     folder = fill_folder(tmp_path / "in", 5)
     arguments = ["--model", "fashion-small", "--policy", "always-local", "--source", folder]
@@ -128,7 +159,7 @@ def test_a_terminal_gets_readable_lines_with_harmless_names(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        ("--colour red", 2, "unrecognized"),
+        ("--token hunter2", 2, "unrecognized arguments: --token"),
         ("--model fashion-small --source . --watch", 78, "--server"),
         ("--source .", 78, "--model"),
         ("--model fashion-small", 78, "--source"),
@@ -139,7 +170,7 @@ def test_a_terminal_gets_readable_lines_with_harmless_names(tmp_path):
 def test_wrong_usage_and_missing_parts(arguments, status, words):
     done = run_agent(*arguments.split())
     assert (done.returncode, done.stdout) == (status, "")
-    assert words in done.stderr.splitlines()[-1]
+    assert words in done.stderr.splitlines()[-1] and "hunter2" not in done.stderr
     assert status == 2 or len(done.stderr.splitlines()) == 1
 
 

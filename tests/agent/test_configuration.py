@@ -50,6 +50,7 @@ def test_names_that_yaml_would_turn_into_something_else_stay_names(load):
     settings = load("positive: [no, 007, 1.50]\nlabel_map: {on: off}\nmean: 1, 2, 3\n")
     assert (settings.positive, settings.label_map) == (("no", "007", "1.50"), {"on": "off"})
     assert settings.mean == (1, 2, 3)
+    assert load('positive: "null"\nserver: null') == Settings(positive=("null",))
 
 
 def test_paths_are_relative_to_the_file(load, tmp_path):
@@ -118,6 +119,7 @@ def test_every_setting_refuses_or_accepts_odd_values_without_a_crash(load):
         ({"token_file": "/nonexistent"}, "token file"),
         ({"region": [0.5, 0, 0.2, 1]}, "left, top"),
         ({"model": "breast-cancer-logistic", "source": ROWS, "record": ROWS}, "different files"),
+        ({"model": "mobilenet-v2", "positive": "Shih-Tzu, beagle"}, "several classes"),
         ({"policy": "fixed"}, "--thresholds"),
     ],
 )

@@ -1,5 +1,8 @@
 import csv
 import io
+import json
+import os
+import queue
 import re
 import subprocess
 import sys
@@ -82,6 +85,25 @@ def test_threads_get_the_answers_that_one_thread_gets():
         with ThreadPoolExecutor(8) as pool:
             assert list(pool.map(ask, range(200))) == list(map(ask, range(200)))
         assert agent.status()["samples"] == 400
+
+
+def test_a_callback_may_use_the_agent():
+    release, follow_ups = threading.Event(), queue.SimpleQueue()
+    with MockServer(held(release)) as server, coat_agent(server.url) as agent:
+        for answer in [agent.submit(picture()) for _ in range(8)]:
+            answer.add_done_callback(lambda _: follow_ups.put(agent.classify(picture())))
+        release.set()
+        assert {follow_ups.get(timeout=60).decided_by for _ in range(8)} == {"server"}
+
+
+def test_a_name_that_is_not_utf_8_spoils_nothing(tmp_path):
+    name, output = os.fsdecode(b"caf\xe9.jpg"), tmp_path / "out"
+    with Agent(
+        model="fashion-small", policy="always-local", output=output, cost_fp=np.float32(1)
+    ) as agent:
+        assert agent.classify(name, id=name).error
+        assert agent.classify(picture()).label
+    assert len([*map(json.loads, output.read_text().splitlines())]) == 2
 
 
 def test_an_unchanged_scene_shares_one_answer_but_never_a_fallback():

@@ -57,6 +57,8 @@ def test_another_model_or_task_sets_the_state_aside(server, tmp_path, caplog, ch
     assert before.curve == fresh.curve
     assert "set aside" in caplog.text
     assert (samples_saved(tmp_path), samples_saved(tmp_path / "set-aside.1")) == (2, 9)
+    learn(server, tmp_path, 1)
+    assert samples_saved(tmp_path) == 10
 
 
 @pytest.mark.parametrize(

@@ -224,3 +224,13 @@ def test_the_users_prices_replace_the_servers():
         with coat_agent(server.url, cost_per_second=1000) as agent:
             cost = agent.classify(picture()).cost
             assert cost == pytest.approx(1000 * agent.status()["link"]["round_trip_s"])
+
+
+def test_a_server_that_swaps_its_model_between_samples_is_noticed():
+    with MockServer(info={"labels": ["other", "coat"]}) as server, coat_agent(server.url) as agent:
+        assert agent.classify(picture()).positive
+        server.pages["/v1/info"] = reply({"labels": ["other", "jacket"]})
+        server.respond = reply({"label": "jacket"})
+        assert agent.classify(picture()).decided_by == "fallback"
+        with pytest.raises(ConfigError, match="no class 'coat'"):
+            agent.classify(picture())

@@ -10,7 +10,7 @@ from edge_agent.link import clock
 from edge_agent.link.budget import Budget, Cap, parse_cap
 from edge_agent.store import Store
 from support.agents import clothes, coat_agent, fill_folder, picture
-from support.mock_server import MockServer, reply
+from support.mock_server import MockServer, raw_bytes, reply
 
 DAY_S = 86_400
 
@@ -178,3 +178,9 @@ def test_a_long_list_of_labels_cannot_break_a_small_cap():
     with MockServer(info=info) as server, coat_agent(server.url, budget="10kB/day") as agent:
         assert agent.classify(picture()).decided_by == "server"
         assert agent.status()["budget"][0]["used"] <= 10_000
+
+
+def test_a_useless_reply_is_charged_in_full():
+    endless = raw_bytes(b"HTTP/1.1 200 OK\r\n\r\n" + bytes(300_000))
+    with MockServer(endless) as server, coat_agent(server.url, budget="100kB/day") as agent:
+        assert [agent.classify(picture()).reason for _ in range(2)] == ["malformed", "budget"]

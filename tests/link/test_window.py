@@ -32,3 +32,11 @@ def test_it_opens_again_after_the_link_has_become_slower_for_good():
     window = Window(16, 5)
     settle(window, lambda load: 0.01)
     assert set(settle(window, lambda load: 0.8)) == {16}
+
+
+@pytest.mark.parametrize("latency_s", [0.05, 2, 4])
+def test_it_opens_again_after_an_outage(latency_s):
+    window = Window(16, 5)
+    for _ in range(5):
+        window.note_congestion()
+    assert set(settle(window, lambda load: latency_s)) == {16}

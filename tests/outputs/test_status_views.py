@@ -133,7 +133,7 @@ def test_without_a_token_only_loopback_names_are_served(listening):
 def test_unusable_addresses_are_refused(listening):
     _, url = listening()
     for address, words in [
-        (urlsplit(url).netloc, "already in use"),
+        (urlsplit(url).netloc, "port is in use"),
         ("0.0.0.0:0", "EDGE_TOKEN"),
         ("[::]:0", "EDGE_TOKEN"),
         ("localhost", "HOST:PORT"),

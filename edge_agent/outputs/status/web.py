@@ -16,6 +16,7 @@ from typing import Any
 
 from edge_agent.access import is_authorized, is_loopback, require_token_off_loopback
 from edge_agent.errors import ConfigError
+from edge_agent.listening import bind
 from edge_agent.outputs.status.document import Status
 from edge_agent.outputs.status.listener import Listener
 
@@ -27,20 +28,18 @@ _ADDRESS = re.compile(r"(?:http://)?(?:\[?(?P<host>[^/@\[\]]*)\]?:)?(?P<port>\d{
 _HOST_HEADER = re.compile(r"\[?(?P<host>.*?)\]?(?::\d+)?")
 
 
-def open_page(address: str, token: str | None, status: Callable[..., Status]) -> Listener:
+def listen_address(address: str, token: str | None) -> tuple[str, int]:
     parts = _ADDRESS.fullmatch(address.strip())
     if not parts or int(parts["port"]) > 65_535:
         raise ConfigError("listen must be HOST:PORT or a port, such as 127.0.0.1:8080")
     host, port = parts["host"] or "127.0.0.1", int(parts["port"])
     require_token_off_loopback(host, token)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listening = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
-    except (OSError, ValueError, TypeError) as error:
-        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise ConfigError(
-            f"cannot listen on {address} ({reason}): give --listen another address"
-        ) from error
+    return host, port
+
+
+def open_page(address: str, token: str | None, status: Callable[..., Status]) -> Listener:
+    host, port = listen_address(address, token)
+    listening = bind(host, port)
     shown = f"[{host}]" if ":" in host else host
     log.info("the status page is listening on http://%s:%d", shown, listening.getsockname()[1])
     return Listener(listening, partial(_Exchange, page=_Page(), token=token, status=status))
