@@ -1,5 +1,6 @@
 """The demo's pictures, and the record of what was said about them."""
 
+import functools
 import itertools
 import random
 from array import array
@@ -19,7 +20,8 @@ class DemoSamples(Source):
 
     def __init__(self, seed: int | None) -> None:
         with np.load(MODELS / "fashion-samples" / "samples.npz") as archive:
-            self._pixels, self.truth = archive["images"], archive["labels"].astype(bool)
+            pixels, self.truth = archive["images"], archive["labels"].astype(bool)
+        self.image = functools.cache(lambda index: Image.fromarray(pixels[index]).convert("RGB"))
         # Not the policy's sequence, though the seed is the same.
         self._random = random.Random(None if seed is None else f"samples {seed}")
 
@@ -27,9 +29,6 @@ class DemoSamples(Source):
         for draw in itertools.count(1):
             index = self._random.randrange(len(self.truth))
             yield Sample(f"draw-{draw}-image-{index}", self.image(index))
-
-    def image(self, index: int) -> Image.Image:
-        return Image.fromarray(self._pixels[index])
 
 
 class Scorecard(Output):
