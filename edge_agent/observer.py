@@ -28,6 +28,7 @@ class Observer:
     def __init__(self, settings: Settings) -> None:
         self.region = cast(Region, settings.region) or None
         self.classifier = load_classifier(settings, region=self.region)
+        self._squashes = settings.resize == "squash"
         labels = self.classifier.labels
         self.pricing = Pricing(settings, is_binary(labels, settings.positive))
         self.task = Task(labels, settings.positive, settings.label_map, self.pricing.costs)
@@ -43,6 +44,8 @@ class Observer:
                 prepared = self.classifier.prepare(payload)
                 probabilities = self.classifier.classify_prepared(prepared)
                 scene = Scene(prepared, probabilities) if live else None
+                if self._squashes and prepared.mode == "RGB":
+                    sample = Sample(sample.id, payload, squashed=prepared)
         except SampleError as error:
             return Observation(Sample(sample.id, error=str(error)))
         return Observation(sample, self.task.read(probabilities), scene)

@@ -49,6 +49,8 @@ class Sample(Struct, frozen=True):
     payload: Picture | Row | None = None
     error: str | None = None
     """Set in place of the payload when the source could not read the sample."""
+    squashed: Image | None = None
+    """The local model's input, where that is the whole region in colour."""
 
 
 class Result(Struct, frozen=True, omit_defaults=True):

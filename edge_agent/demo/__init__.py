@@ -35,6 +35,8 @@ def run_demo(settings: Settings) -> int:
         limit=SAMPLES if settings.limit is None else settings.limit,
         cost_fp=FALSE_ALARM_COST if unpriced else settings.cost_fp,
         threads=1,
+        # On loopback there is no latency to hide, and more threads only contend.
+        in_flight=min(settings.in_flight, 4) if settings.server is None else settings.in_flight,
     )
     own_server = settings.server is None
     token = read_token(settings.token_file)

@@ -54,7 +54,7 @@ class NativeDialect:
             features = features_for_server(sample.payload, self._features, info)
             body, content_type = msgspec.json.encode(wire.Features(features)), "application/json"
         else:
-            body, content_type = encode_upload(sample.payload, self._region, info)
+            body, content_type = encode_upload(sample.payload, self._region, info, sample.squashed)
         headers = {
             "Content-Type": content_type,
             wire.SAMPLE_ID_HEADER: wire.encode_sample_id(sample.id),

@@ -1,6 +1,7 @@
 """The fewest bytes that give the server all it can use of a picture."""
 
 import io
+from operator import ge
 
 from PIL import Image
 
@@ -17,8 +18,13 @@ MAX_LOSSLESS_PIXELS = 64 * 64
 _WIDELY_READ = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 
 
-def encode_upload(picture: Picture, region: Region | None, info: Info | None) -> tuple[bytes, str]:
-    """The body and content type of an offload. Raises SampleError."""
+def encode_upload(
+    picture: Picture, region: Region | None, info: Info | None, squashed: Image.Image | None = None
+) -> tuple[bytes, str]:
+    """The body and content type of an offload. Raises SampleError.
+
+    `squashed` is the region as the local model saw it. Where it serves, it saves a second decode.
+    """
     fit = None
     if info and info.input_size:
         fit = ImageFit(info.input_size, "squash" if info.squash else "crop")
@@ -34,9 +40,21 @@ def encode_upload(picture: Picture, region: Region | None, info: Info | None) ->
             original = picture, Image.MIME[header.format]
             if needed(header.size) == header.size:
                 return original
-    image = open_picture(picture, region, needed)
+    if squashed and info and _serves(squashed, picture, region, info):
+        image = squashed
+    else:
+        image = open_picture(picture, region, needed)
     encoded = _encode(image.resize(needed(image.size), RESAMPLING))
     return original if original and len(original[0]) <= len(encoded[0]) else encoded
+
+
+def _serves(squashed: Image.Image, picture: Picture, region: Region | None, info: Info) -> bool:
+    """Whether it has all the detail that the server can use, and was not enlarged."""
+    if not (info.squash and info.input_size and all(map(ge, squashed.size, info.input_size))):
+        return False
+    size = (picture if isinstance(picture, Image.Image) else read_header(picture)).size
+    left, top, right, bottom = region or (0, 0, 1, 1)
+    return min(size) * min(right - left, bottom - top) >= max(squashed.size)
 
 
 def _encode(image: Image.Image) -> tuple[bytes, str]:

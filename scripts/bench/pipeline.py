@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from bench import references
 from bench.inputs import ROW_MODEL, write_folder, write_table
@@ -126,7 +127,7 @@ class Pipeline:
             reading = timed("level", task.read, probabilities)
             timed("decide and learn", decide, reading.level, reading.predicted)
             timed("write the result", write, reading.local_label)
-            timed("shrink for an offload", self._upload, frame)
+            timed("shrink for an offload", self._upload, frame, picture)
         output.close()
         return {
             stage: {"median_ms": float(np.median(ms)), "p99_ms": float(np.percentile(ms, 99))}
@@ -154,8 +155,9 @@ class Pipeline:
         theirs = [classifier.classify_prepared(picture).argmax() for picture in pictures]
         return float(np.mean(np.equal(ours, theirs)))
 
-    def _upload(self, frame: bytes) -> bytes:
-        return encode_upload(frame, None, Info(input_size=(224, 224), squash=True))[0]
+    def _upload(self, frame: bytes, seen: Image | None = None) -> bytes:
+        squashed = seen if seen and seen.mode == "RGB" else None
+        return encode_upload(frame, None, Info(input_size=(224, 224), squash=True), squashed)[0]
 
     def _confidence(self, frame: bytes) -> int:
         level = self._observer.observe(Sample("", frame)).reading.level

@@ -91,6 +91,14 @@ def test_bad_images_fail_with_the_reason(content, reason):
         ImageFit((32, 32)).apply(content)
 
 
+@pytest.mark.parametrize("region", [None, (0, 0, 0.5, 1), (0, 0, 0.1, 0.1)])
+@pytest.mark.parametrize("server", [((96, 96), True), ((96, 96), False), ((200, 200), True)])
+def test_reusing_the_local_input_never_changes_an_upload(region, server):
+    content, info = saved(PHOTO, "PNG"), Info(input_size=server[0], squash=server[1])
+    squashed = ImageFit((96, 96), region=region).apply(content)
+    assert encode_upload(content, region, info, squashed) == encode_upload(content, region, info)
+
+
 def test_half_a_heic_is_an_error(shared_data):
     pytest.importorskip("pi_heif")
     whole = (shared_data / "images/formats/IMG_5195.HEIC").read_bytes()
