@@ -2,12 +2,16 @@
 
 import contextlib
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from edge_agent.observer import Observation
 from edge_agent.records import Sample
+
+# Handing less than this to another thread costs more than it saves.
+LEAST_SHARED_WORK_S = 0.0004
 
 
 class Stopped(Exception):
@@ -28,6 +32,7 @@ class Pump:
         self._deliver = deliver
         self._should_stop = should_stop
         self._threads = threads
+        self._work_s = LEAST_SHARED_WORK_S
         self._ahead: deque[Future[Observation]] = deque()
 
     def run(self, samples: Iterable[Sample], limit: int | None) -> None:
@@ -35,9 +40,12 @@ class Pump:
             for sample in itertools.islice(samples, limit):
                 if self._threads == 1:
                     self._deliver(self._observe(sample))
+                elif self._work_s < LEAST_SHARED_WORK_S:
+                    self.catch_up()
+                    self._deliver(self._observe_timed(sample))
                 else:
                     # The decoder and the model release the GIL; the slack keeps both threads fed.
-                    self._ahead.append(pool.submit(self._observe, sample))
+                    self._ahead.append(pool.submit(self._observe_timed, sample))
                     self.catch_up(slack=2 * self._threads)
                 if self._should_stop():
                     break
@@ -46,3 +54,9 @@ class Pump:
     def catch_up(self, slack: int = 0) -> None:
         while len(self._ahead) > slack:
             self._deliver(self._ahead.popleft().result())
+
+    def _observe_timed(self, sample: Sample) -> Observation:
+        started_s = time.thread_time()
+        observation = self._observe(sample)
+        self._work_s = time.thread_time() - started_s
+        return observation

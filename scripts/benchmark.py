@@ -86,7 +86,9 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
 
         pipeline = Pipeline(model | {"server": url}, scratch, arguments.seconds)
         cases = {name: step(pipeline.local_case(each)) for name, each in frames.items()}
-        if offloading := step(pipeline.offload_case(frames["640 x 480"])):
+        # Upside down, even a single photo gives a frame of another confidence.
+        turned = inputs.as_frames([photos[0].rotate(180)], SIZES["640 x 480"])
+        if offloading := step(pipeline.offload_case(frames["640 x 480"] + turned)):
             cases["640 x 480, 30% offloaded"] = offloading
         figures |= {"frames": cases, "stages": step(pipeline.stages(frames["1080p"]))}
         figures["invoke_ms"] = pipeline.invoke_ms()
