@@ -7,10 +7,12 @@ import signal
 import subprocess
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from edge_agent import Agent, ConfigError
+from edge_agent.link import clock
 from edge_agent.store import FORMAT, DamagedError, Store
 from support.agents import coat_agent, fill_folder, picture, run_agent, start_agent, wait_for
 from support.mock_server import MockServer, held
@@ -175,13 +177,16 @@ def test_after_kill_9_a_watched_folder_goes_on_where_it_was(server, tmp_path):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_every_released_format_opens_whole(server, tmp_path, caplog, version):
+def test_every_released_format_opens_whole(server, tmp_path, caplog, monkeypatch, version):
     folder = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "state")
     saved = Store(folder / "state.json").read()
     assert len(saved["policies"]) == 9
     for name, state in saved["policies"].items():
-        options = {"policy": name, "thresholds": 0.9, "budget": "5000/month", "state_dir": folder}
+        options = {"policy": name, "thresholds": 0.9, "state_dir": folder}
         with Agent(model="fashion-small", server=server.url, cost_offload=0.1, **options) as agent:
             assert json.loads(json.dumps(agent._policy.state())) == state
             assert agent.status()["samples"] == saved["ledger"]["samples"] > 0
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: 60.0, time=lambda: 0.0))
+    with coat_agent(server.url, budget="5000/month", state_dir=folder) as agent:
+        assert agent.status()["budget"][0]["used"] == saved["ledger"]["offloads"] > 0
     assert not caplog.records
