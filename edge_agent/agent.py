@@ -278,9 +278,9 @@ class Agent:
     def _save(self) -> None:
         if self._folder is None or self.ledger.samples == self._samples_saved:
             return
-        status = self.status()
         with self._dispatcher.lock:
-            samples, snapshot = self.ledger.samples, self._folder.snapshot(self._policy, status)
+            samples = self.ledger.samples
+            snapshot = self._folder.snapshot(self._policy, self.status())
         if self._folder.save(snapshot):
             self._samples_saved = samples
         self._budget.save(final=False)

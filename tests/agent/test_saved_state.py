@@ -117,6 +117,17 @@ def test_a_newer_format_is_refused_and_left_alone(server, tmp_path):
     assert (tmp_path / "state.json").read_bytes() == newer
 
 
+def test_the_saved_status_is_of_the_same_moment_as_the_saved_learning(tmp_path):
+    with Agent(model="fashion-small", policy="always-local", state_dir=tmp_path) as agent:
+        work = threading.Thread(target=lambda: [agent.classify(picture()) for _ in range(3000)])
+        work.start()
+        wait_for(lambda: agent.ledger.samples)
+        agent._save()
+        saved = Store(tmp_path / "state.json").read()
+        work.join()
+    assert saved["status"]["samples"] == saved["ledger"]["samples"]
+
+
 def test_two_agents_cannot_share_a_folder(server, tmp_path):
     with (
         coat_agent(server.url, state_dir=tmp_path),
