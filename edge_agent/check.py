@@ -35,6 +35,10 @@ from edge_agent.sources import open_source
 SAMPLE_WAIT_S = 10
 ROUND_TRIPS = 3
 
+_CAMERA_REMEDIES = (
+    "check that it is connected, that nothing else uses it, and that you are in the video group",
+    "check the URL, its user and password, and the camera's complaint above",
+)
 _REMEDIES = {
     "unreachable": "start edge-server there, with --host 0.0.0.0 if it is another machine",
     "timeout": "check the link, or raise --deadline",
@@ -235,9 +239,8 @@ class Checkup:
             if settings.watch:
                 return None
             raise ConfigError(
-                f"nothing came from {mask_secrets(settings.source)} in {SAMPLE_WAIT_S} s: check "
-                "that it is connected, that no other program uses it, and that this user is in "
-                "the video group"
+                f"nothing came from {mask_secrets(settings.source)} in {SAMPLE_WAIT_S} s: "
+                + _CAMERA_REMEDIES["://" in settings.source]
             ) from None
 
     def _blank_sample(self) -> Sample:

@@ -31,7 +31,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     except ImportError as error:
         raise ConfigError(
             f"{purpose} needs the '{extra}' extra: "
-            f'run pip install ".[{extra}]" in the edge-agent checkout, '
+            f'run pip install -e ".[{extra}]" in the edge-agent checkout, '
             f"or for the service, deploy/install.sh --extras {extra}"
         ) from error
 

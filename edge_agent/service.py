@@ -83,7 +83,12 @@ def _stopping_on_signals(agent: Agent) -> Iterator[None]:
 
 def _summary(spent: dict[str, Any], status: dict[str, Any]) -> str:
     counts = [f"{spent[key]:,} {words}" for key, words in _COUNTS.items() if spent[key]]
-    parts = [f"{spent['samples']:,} samples" + ": " * bool(counts) + ", ".join(counts)]
+    parts = [
+        f"{spent['samples']:,} sample"
+        + "s" * (spent["samples"] != 1)
+        + ": " * bool(counts)
+        + ", ".join(counts)
+    ]
     if status["link"]:
         parts.append(f"channel cost {spent['channel_cost']:,.6g} by {status['cost_source']}")
     if status["dropped_frames"]:

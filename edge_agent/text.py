@@ -23,6 +23,8 @@ def read_text(path: Path, what: str, max_bytes: int = 4_000_000) -> str:
 
     # It tries these in order. Statistical detectors misread short files, even valid UTF-8.
     content = read_bytes(path, what, max_bytes)
+    if not content:
+        return ""
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     # A power cut can leave NUL bytes at the end.
     return (text or "").rstrip("\0")

@@ -135,13 +135,19 @@ def _query(request: Request, body: bytes) -> Query:
     header = request.headers.get(wire.SAMPLE_ID_HEADER)
     # Starlette reads headers as Latin-1, but an id typed into curl arrives as UTF-8.
     sample_id = header and wire.decode_sample_id(header.encode("latin-1").decode(errors="replace"))
+    try:
+        score_tail = msgspec.convert(
+            request.headers.get(wire.SCORE_TAIL_HEADER, "1"), wire.Probability, strict=False
+        )
+    except msgspec.ValidationError:
+        raise HTTPException(400, f"{wire.SCORE_TAIL_HEADER} must be from 0 to 1") from None
     # No image format starts with a brace, and `curl -d` does not say that it sends JSON.
     if "json" not in request.headers.get("content-type", "").lower() and body[:1] != b"{":
-        return Query(sample_id, body)
+        return Query(sample_id, body, score_tail)
     if len(body) > MAX_JSON_BYTES:
         raise _too_large("a JSON body", MAX_JSON_BYTES)
     try:
-        return Query(sample_id, msgspec.json.decode(body, type=wire.Features).features)
+        return Query(sample_id, msgspec.json.decode(body, type=wire.Features).features, score_tail)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise SampleError(f'expected {{"features": {{name: number}}}}: {error}') from None
 

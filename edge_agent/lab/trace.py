@@ -141,6 +141,11 @@ def _levels(columns: _Columns, scale: ScoreScale | None) -> NDArray[np.uint8]:
                 f"{columns.table.name}: every score is 0 or 1, which could be the two lowest "
                 "levels or certainty: give --scores levels or --scores probabilities"
             )
+        if 95 <= scores.max() <= 100 and len(np.unique(scores)) >= 20:
+            raise ConfigError(
+                f"{columns.table.name}: the scores stop at {scores.max():g}, so they could be "
+                "percentages: give --scores percent or --scores levels"
+            )
         scale = "levels" if np.mean(scores > 1) >= np.mean(fractional) else "probabilities"
     wrong = (scores < 0) | (scores > _LARGEST_SCORE[scale]) | (fractional & (scale == "levels"))
     if wrong.any():

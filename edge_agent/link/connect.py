@@ -28,7 +28,7 @@ def open_link(
         _require_same_kind(observer.classifier, info)
         observer.task.meet_server(info.labels)
 
-    client = Client(dialect_for(settings, observer.classifier), budget, settings.deadline, on_info)
+    client = Client(_dialect_for(settings, observer), budget, settings.deadline, on_info)
     return Link(client, transport_maker(settings), settings.deadline, settings.in_flight, on_fatal)
 
 
@@ -41,19 +41,19 @@ def _require_same_kind(classifier: Classifier, info: wire.Info) -> None:
         )
 
 
-def dialect_for(settings: Settings, classifier: Classifier) -> Dialect:
+def _dialect_for(settings: Settings, observer: Observer) -> Dialect:
     url = server_url(settings)
     if settings.speaks_open_inference:
         from edge_agent.link.open_inference import OpenInferenceDialect
 
-        return OpenInferenceDialect(url, classifier, settings)
+        return OpenInferenceDialect(url, observer.classifier, settings)
     for name in ("server_labels", "server_mean", "server_std", "server_input"):
         if getattr(settings, name):
             raise ConfigError(
                 f"--{name.replace('_', '-')} is for a URL that ends in /v2/models/NAME: remove it, "
                 "since edge-server knows its own model"
             )
-    return NativeDialect(url, classifier)
+    return NativeDialect(url, observer.classifier, observer.pricing.costs)
 
 
 def server_url(settings: Settings) -> str:

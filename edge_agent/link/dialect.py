@@ -10,6 +10,7 @@ from edge_agent.link import wire
 from edge_agent.link.transport import Request
 from edge_agent.model.classifier import Classifier
 from edge_agent.model.upload import encode_upload
+from edge_agent.policy import Costs
 from edge_agent.records import Row, Sample, finite_number
 from edge_agent.tables import find_columns
 
@@ -38,7 +39,11 @@ class NativeDialect:
     max_reply_bytes = 256_000
     usual_info_bytes = 40_000
 
-    def __init__(self, url: str, classifier: Classifier) -> None:
+    def __init__(self, url: str, classifier: Classifier, costs: Costs) -> None:
+        # Where a miss is dear, a very small score already decides the answer.
+        self._headers = (
+            {wire.SCORE_TAIL_HEADER: f"{costs.break_even / 10:.2g}"} if costs.binary else {}
+        )
         base_url = url.rstrip("/").removesuffix(wire.CLASSIFY_PATH)
         self._info_url = base_url + wire.INFO_PATH
         self._classify_url = base_url + wire.CLASSIFY_PATH
@@ -55,7 +60,7 @@ class NativeDialect:
             body, content_type = msgspec.json.encode(wire.Features(features)), "application/json"
         else:
             body, content_type = encode_upload(sample.payload, self._region, info, sample.squashed)
-        headers = {
+        headers = self._headers | {
             "Content-Type": content_type,
             wire.SAMPLE_ID_HEADER: wire.encode_sample_id(sample.id),
         }

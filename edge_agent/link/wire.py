@@ -12,6 +12,8 @@ CLASSIFY_PATH = "/v1/classify"
 INFO_PATH = "/v1/info"
 HEALTH_PATH = "/healthz"
 SAMPLE_ID_HEADER = "X-Sample-Id"
+SCORE_TAIL_HEADER = "X-Score-Tail"
+"""The most probability that `scores` may leave out without changing the agent's answer."""
 
 MAX_BODY_BYTES = 64_000_000
 MAX_LABEL_CHARACTERS = 1000

@@ -1,5 +1,6 @@
 """Label files, and how their names line up with a model's outputs."""
 
+import ast
 import re
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ from edge_agent.errors import ConfigError
 
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;=|]\s*|[.)]?\s+(?:-\s+)?)(\S.*)")
 _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
+_COLLECTION = re.compile(r"""\s*[\[{]\s*(["']|\d+\s*:)""")
 _BACKGROUND = ("background", "dummy")
 
 
@@ -20,7 +22,10 @@ def parse_names(text: str) -> list[str]:
 
 def parse_labels(text: str) -> list[str]:
     """Class names in the order of the outputs, from plain or numbered lines."""
-    lines = parse_names(text)
+    if _COLLECTION.match(text):
+        return _from_collection(text)
+    # A spreadsheet pads its rows with separators.
+    lines = parse_names(re.sub(r"(?<![,;])[,;]+(?=\r|$)", "", text, flags=re.MULTILINE))
     matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
     numbered = sorted((int(match[1]), _unquoted(match[2])) for match in matches)
     numbers = [number for number, _ in numbered]
@@ -47,6 +52,22 @@ def align_labels(labels: Sequence[str], classes: int) -> tuple[str, ...]:
         remedy = f"remove the surplus line, such as a heading (the first is {labels[0]!r:.40})"
     count = "is 1 label" if len(labels) == 1 else f"are {len(labels)} labels"
     raise ConfigError(f"it has {classes} classes but there {count}: {remedy}")
+
+
+def _from_collection(text: str) -> list[str]:
+    """A list of names, or names by number, as JSON or as Python prints them."""
+    try:
+        names = ast.literal_eval(text.strip())
+        if isinstance(names, dict):
+            by_number = {int(number): name for number, name in names.items()}
+            names = [by_number[number] for number in range(len(names))]
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            return names
+    except (ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError):
+        pass
+    raise ConfigError(
+        "the labels are neither a list of names nor names numbered from 0: write one name a line"
+    )
 
 
 def _unquoted(name: str) -> str:

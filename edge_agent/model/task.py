@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edge_agent.errors import ConfigError
 from edge_agent.link.wire import Reply
 from edge_agent.model.names import Vocabulary
-from edge_agent.policy.base import Costs, to_level
+from edge_agent.policy.base import LEVELS, Costs, to_level
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ class Task:
         self._pair = (*self._negatives.tolist(), *self._positive) if len(labels) == 2 else None
         self._shares_a_name = False
         self._reported = False
+        self._server_classes = self._server_positives = 0
         described = [self.labels, sorted(self._positive), sorted((label_map or {}).items())]
         self.fingerprint = hashlib.sha256(msgspec.json.encode(described)).hexdigest()[:16]
 
@@ -105,6 +106,10 @@ class Task:
                     f"map its name for that class (it has {close[0]!r:.60}) with --label-map"
                 )
         self._shares_a_name = bool(known)
+        self._server_classes = len(set(labels))
+        self._server_positives = sum(
+            self._is_positive(self._vocabulary.find(n)) for n in set(labels)
+        )
         if not known:
             self._report_no_overlap(labels[0])
 
@@ -130,6 +135,13 @@ class Task:
         for name, score in scores.items():
             sides[self._is_positive(self._vocabulary.find(name))][name] = score
         chance = min(1.0, float(sum(sides[True].values())))
+        against = sum(sides[False].values())
+        if not against and chance >= (LEVELS - 1) / LEVELS:
+            chance = 1.0  # An 8-bit softmax can say no more.
+        elif len(self._positive) > 1 and self._server_classes:
+            unnamed_positives = self._server_positives - len(sides[True])
+            unnamed = self._server_classes - len(scores)
+            chance = _with_share_of_loss(chance, against, unnamed_positives, unnamed)
         positive = chance >= self._break_even
         side = sides[positive]
         name = max(side, key=side.__getitem__) if side else reading.label(positive)
@@ -154,9 +166,17 @@ def _positive_share(towards: NDArray[np.float32], against: NDArray[np.float32]) 
     chance = float(towards.sum())
     if len(towards) == 1:
         return chance
+    positive_zeros = len(towards) - int(np.count_nonzero(towards))
+    zeros = positive_zeros + len(against) - int(np.count_nonzero(against))
+    return _with_share_of_loss(chance, float(against.sum()), positive_zeros, zeros)
+
+
+def _with_share_of_loss(chance: float, against: float, positive_zeros: int, zeros: int) -> float:
     # An 8-bit softmax rounds small probabilities to zero, and over 1,000 classes can lose half of
     # the total. Give the loss back evenly to the classes that were rounded away.
-    lost = 1 - chance - float(against.sum())
-    positive_zeros = len(towards) - np.count_nonzero(towards)
-    zeros = positive_zeros + len(against) - np.count_nonzero(against)
-    return chance + float(lost * positive_zeros / zeros) if lost > 0 and zeros else chance
+    lost = 1 - chance - against
+    return (
+        chance + lost * positive_zeros / zeros
+        if lost > 0 and 0 < positive_zeros <= zeros
+        else chance
+    )

@@ -33,7 +33,7 @@ class H2t2(Hedge):
         if not costs.binary:
             raise ValueError(
                 "h2t2 is for a binary task, and this one has many classes: choose another "
-                "--policy, or name the positive classes with --positive"
+                "--policy, or make the live task binary with --positive"
             )
         super().__init__(costs, seed, horizon)
 

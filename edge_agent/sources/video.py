@@ -27,6 +27,10 @@ else:
 # FFmpeg's messages quote URLs, passwords and all.
 av.logging.set_level(None)
 
+# Before version 19, which lacks this option, PyAV refuses a file whose title is not UTF-8.
+_ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 _DEVICE_POLL_S = 0.01
 _NONBLOCK = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among FFmpeg's options.
 # By default FFmpeg studies a slow stream for longer than the time-out allows.
@@ -42,7 +46,7 @@ class VideoFile(Source):
         self._idle = idle
         try:
             # A relative path such as 12:30.mp4 would be read as a URL.
-            self._container = av.open(str(path.absolute()), metadata_errors="replace")
+            self._container = av.open(str(path.absolute()), **_ANY_METADATA)
         except av.FFmpegError as error:
             raise ConfigError(
                 f"cannot read the video {path} ({error.strerror}): check that it is complete"
@@ -111,7 +115,7 @@ def camera_frames(address: str) -> Connection:
 def _open_url(url: str) -> InputContainer:
     # Over UDP, a lost packet smears the picture until the next key frame.
     options = _QUICK_START | {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
-    return av.open(url, container_options=options, timeout=live.STALL_S, metadata_errors="replace")
+    return av.open(url, container_options=options, timeout=live.STALL_S, **_ANY_METADATA)
 
 
 def _open_device(path: str) -> InputContainer:

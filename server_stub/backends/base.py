@@ -22,6 +22,8 @@ class Query(Struct, frozen=True):
     sample_id: str | None
     payload: bytes | dict[str, float]
     """An encoded image, or a row's features by name."""
+    score_tail: float = 1.0
+    """Applies where it is smaller than the server's own."""
 
 
 class Backend(ABC):

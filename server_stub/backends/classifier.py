@@ -30,9 +30,11 @@ class ClassifierBackend(Backend):
 
     def _classify(self, query: Query) -> Reply:
         if isinstance(query.payload, bytes):
-            return self._scorer.reply(self.classifier.classify_picture(query.payload))
-        values = _in_order(query.payload, self.classifier.features or ())
-        return self._scorer.reply(self.classifier.classify_row(values))
+            probabilities = self.classifier.classify_picture(query.payload)
+        else:
+            values = _in_order(query.payload, self.classifier.features or ())
+            probabilities = self.classifier.classify_row(values)
+        return self._scorer.reply(probabilities, query.score_tail)
 
 
 def _in_order(features: Mapping[str, float], names: Sequence[str]) -> list[float]:

@@ -45,9 +45,9 @@ class FunctionBackend(Backend):
         if isinstance(outcome, Integral | np.bool_):
             return Reply(self._name_of_class(int(outcome)))
         if isinstance(outcome, Mapping) and outcome:
-            return self._scored([_name(key) for key in outcome], list(outcome.values()))
+            return self._scored([_name(key) for key in outcome], list(outcome.values()), query)
         if self._labels and np.size(outcome) == len(self._labels):
-            return self._scored(self._labels, outcome)
+            return self._scored(self._labels, outcome, query)
         raise TypeError(
             f"the function returned this {type(outcome).__name__}: it must return a class name or "
             "number, a dict of probabilities by name, or one probability for each of --labels"
@@ -60,11 +60,11 @@ class FunctionBackend(Backend):
             raise ValueError(f"the function returned class {number}, which --labels lacks")
         return self._labels[number]
 
-    def _scored(self, names: Sequence[str], values: Any) -> Reply:
+    def _scored(self, names: Sequence[str], values: Any, query: Query) -> Reply:
         probabilities = np.asarray(values, dtype=np.float64).ravel()
         if not np.all((probabilities >= 0) & (probabilities <= 1.001)):
             raise ValueError("the function must return probabilities from 0 to 1, not logits")
-        return Scorer(names, self._tail).reply(probabilities)
+        return Scorer(names, self._tail).reply(probabilities, query.score_tail)
 
 
 def _name(label: object) -> str:

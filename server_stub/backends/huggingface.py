@@ -41,8 +41,13 @@ class HuggingFaceBackend(Backend):
     def answer(self, queries: Sequence[Query]) -> Sequence[Reply | SampleError]:
         prepared = each(self._prepare, queries)
         readable = [pixels for pixels in prepared if not isinstance(pixels, SampleError)]
-        replies = iter(self._classify(readable) if readable else ())
-        return [pixels if isinstance(pixels, SampleError) else next(replies) for pixels in prepared]
+        rows = iter(self._classify(readable) if readable else ())
+        return [
+            pixels
+            if isinstance(pixels, SampleError)
+            else self._scorer.reply(next(rows), query.score_tail)
+            for pixels, query in zip(prepared, queries, strict=True)
+        ]
 
     def _prepare(self, query: Query) -> Any:
         if not isinstance(query.payload, bytes):
@@ -57,11 +62,11 @@ class HuggingFaceBackend(Backend):
     def _pixels(self, image: Image.Image) -> Any:
         return self._processor(image, return_tensors="pt")["pixel_values"]
 
-    def _classify(self, images: Sequence[Any]) -> list[Reply]:
+    def _classify(self, images: Sequence[Any]) -> list[Any]:
         with self._torch.inference_mode():
             batch = self._torch.cat(images).to(self._model.device, self._model.dtype)
             probabilities = self._model(pixel_values=batch).logits.float().softmax(-1).cpu()
-        return [self._scorer.reply(row) for row in probabilities.numpy()]
+        return list(probabilities.numpy())
 
 
 def _load(name: str) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ class Scorer:
         self._name_of_output = np.array([positions[label] for label in labels])
         self._tail = tail
 
-    def reply(self, probabilities: ArrayLike) -> Reply:
+    def reply(self, probabilities: ArrayLike, asked_tail: float = 1.0) -> Reply:
         # Outputs that share a name add up.
         by_name = np.bincount(self._name_of_output, np.asarray(probabilities, dtype=np.float64))
         if not np.isfinite(by_name).all():
@@ -36,7 +36,7 @@ class Scorer:
         ranking = candidates[np.argsort(-by_name[candidates], kind="stable")]
         ranked = by_name[ranking]
         mass_from_here_on = np.cumsum(ranked[::-1])
-        needed = int(np.count_nonzero(mass_from_here_on > self._tail))
+        needed = int(np.count_nonzero(mass_from_here_on > min(self._tail, asked_tail)))
         count = min(max(needed, MIN_SCORES), MAX_SCORES)
         names = [self._names[position] for position in ranking[:count].tolist()]
         scores = np.minimum(ranked[:count], 1).round(DECIMALS).tolist()

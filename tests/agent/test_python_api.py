@@ -17,7 +17,7 @@ from PIL import Image
 
 from edge_agent import Agent
 from support.agents import ROWS, coat_agent, fill_folder, picture, wait_for
-from support.cameras import encode, plain
+from support.cameras import encode, needs_ffmpeg, plain
 from support.mock_server import MockServer, held, reply
 from support.servers import running_server
 
@@ -186,6 +186,7 @@ def test_the_rows_example():
     assert re.match(r"[1-9]\d of 113 ", printed) and "error" not in printed
 
 
+@needs_ffmpeg
 def test_the_wildlife_example(tmp_path):
     pytest.importorskip("av")
     encode(plain("green"), "-t", 2, tmp_path / "garden.mp4")
@@ -194,3 +195,12 @@ def test_the_wildlife_example(tmp_path):
             CHECKOUT / "examples/wildlife_camera.py", tmp_path / "garden.mp4", server.url, tmp_path
         )
     assert len((tmp_path / "sightings.jsonl").read_text().splitlines()) == 4
+
+
+def test_a_small_score_counts_where_a_miss_is_dear(tmp_path):
+    others = dict.fromkeys(("beagle", "pug", "collie", "chow", "basset"), 0.992 / 5)
+    (tmp_path / "big.py").write_text(f"classify = lambda image: {others | {'tabby': 0.008}}")
+    with running_server("--function", f"{tmp_path}/big.py:classify") as url:
+        options = {"model": "mobilenet-v2", "positive": "tabby", "cost_fn": 1000, "cost_offload": 1}
+        with coat_agent(url, **options) as agent:
+            assert agent.classify(picture()).label == "tabby, tabby cat"

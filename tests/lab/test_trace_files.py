@@ -185,3 +185,12 @@ def test_a_recording_never_outgrows_what_replay_reads(path, monkeypatch, caplog)
     record(path, True, (8, "", 1, 0.3))
     assert read_trace(path).level.tolist() == [9]
     assert "limit" in caplog.text
+
+
+def test_whole_percentages_are_not_taken_for_levels(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        "score,label\n" + "".join(f"{n},1\n" for n in range(101))
+    )
+    with pytest.raises(ConfigError, match="--scores percent"):
+        read_trace(path)
+    assert read_trace(path, scores="percent").level.max() == 255

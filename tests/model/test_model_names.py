@@ -107,3 +107,30 @@ def test_impossible_tasks_are_refused():
         Task(LABELS, label_map={"x": "y"})
     with pytest.raises(ConfigError, match="no class 'Cardigan'"):
         Task(LABELS, ["Cardigan"]).meet_server(["cardigan", "tench"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{0: 'tench, Tinca tinca',\n 1: \"jack-o'-lantern\"}",
+        '{"1": "jack-o\'-lantern", "0": "tench, Tinca tinca"}',
+        '[\n"tench, Tinca tinca",\n"jack-o\'-lantern"\n]\n',
+        "tench, Tinca tinca;;\r\njack-o'-lantern;;\r\n;;\r\n",
+    ],
+)
+def test_labels_as_collections_and_padded_rows(text):
+    assert parse_labels(text) == ["tench, Tinca tinca", "jack-o'-lantern"]
+
+
+def test_an_unclear_collection_is_refused():
+    with pytest.raises(ConfigError, match="one name a line"):
+        parse_labels('{"0": ["n01440764", "tench"], "1": ["n01443537", "goldfish"]}')
+
+
+def test_an_8_bit_servers_rounding_is_made_good():
+    labels = list("abcdef")
+    task = Task(labels, ["a", "b", "c"], costs=Costs.for_binary(1000, 1))
+    task.meet_server(labels)
+    reading = task.read(np.full(6, 1 / 6, np.float32))
+    assert task.judge(reading, Reply("a", scores={"a": 0.5, "d": 0.1})).target == pytest.approx(0.7)
+    assert task.judge(reading, Reply("a", scores={"a": 255 / 256})).positive
