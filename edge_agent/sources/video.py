@@ -56,7 +56,7 @@ class VideoFile(Source):
         except CameraError as error:
             self.close()
             raise ConfigError(f"cannot read the video {path}: {error}") from None
-        self._stream.thread_type = "AUTO"
+        self._stream.codec_context.thread_type = "AUTO"
         self._own_fps = float(self._stream.average_rate or self._stream.guessed_rate or 25)
         frames = self._stream.frames or (self._container.duration or 0) / 1e6 * self._own_fps
         self.length = round(frames * min(1, (fps or self._own_fps) / self._own_fps)) or None
@@ -114,8 +114,12 @@ def camera_frames(address: str) -> Connection:
 
 def _open_url(url: str) -> InputContainer:
     # Over UDP, a lost packet smears the picture until the next key frame.
-    options = _QUICK_START | {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
-    return av.open(url, container_options=options, timeout=live.STALL_S, **_ANY_METADATA)
+    for_rtsp = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
+    options = _QUICK_START | (for_rtsp if url.lower().startswith("rtsp") else {})
+    container: InputContainer = av.open(
+        url, container_options=options, timeout=live.STALL_S, **_ANY_METADATA
+    )
+    return container
 
 
 def _open_device(path: str) -> InputContainer:

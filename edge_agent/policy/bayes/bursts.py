@@ -44,7 +44,7 @@ class Bursts:
         """Take two or more consecutive levels."""
         x = LOG_ODDS[levels]
         steps = x[1:] - x[:-1]
-        sums = (len(x), x @ x, steps @ steps * len(x) / len(steps), x.sum())
+        sums: tuple[Any, ...] = (len(x), x @ x, steps @ steps * len(x) / len(steps), x.sum())
         keep = 1 - min(len(x) / MEMORY, 1)
         self._moments = [
             keep * old + float(new) for old, new in zip(self._moments, sums, strict=True)
