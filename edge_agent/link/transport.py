@@ -42,7 +42,7 @@ class Transport:
     """Serves one thread.
 
     requests settles each URL and its TLS once, and exchanges then go straight to its connection
-    pool. That halves their CPU time. Unlike a Session, it also follows no redirect and reads no
+    pool. That saves CPU time. Unlike a Session, it also follows no redirect and reads no
     cookie, proxy or .netrc, so the token goes to the configured server and nowhere else.
     """
 

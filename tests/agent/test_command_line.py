@@ -1,6 +1,7 @@
 """The edge-agent command, end to end, with real models and a real server."""
 
 import csv
+import io
 import json
 import os
 import pty
@@ -13,8 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from support.agents import ROWS, clothes, fill_folder, run_agent, start_agent, wait_for
+from support.cameras import RpicamVid
 from support.mock_server import MockServer
 from support.servers import running_server
 
@@ -96,6 +99,22 @@ def test_piped_rows_are_answered_as_they_arrive_until_sigterm():
         assert json.loads(process.stdout.readline())["decided_by"] == "local"
         process.terminate()
         assert process.wait(60) == 0
+
+
+def test_a_still_camera_pays_once(tmp_path):
+    rng, frames = np.random.default_rng(0), []
+    scene = np.asarray(Image.fromarray(clothes()[0][0]).resize((320, 240)), float)
+    for _ in range(8):
+        noisy = (scene + rng.normal(0, 4, scene.shape)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(noisy).save(jpeg := io.BytesIO(), "JPEG")
+        frames.append(jpeg.getvalue())
+    camera = {"PATH": RpicamVid(tmp_path, frames).path}
+    with MockServer() as server:
+        arguments = ["--model", "fashion-small", "--source", "picamera", "--server", server.url]
+        arguments += ["--policy", "always-offload", "--repeat-seconds", 600, "--deadline", 60]
+        done = run_agent(*arguments, "--limit", 20, env=camera)
+    assert [result["decided_by"] for result in done.results] == ["server"] + ["repeat"] * 19
+    assert (done.returncode, len(server.posts)) == (0, 1)
 
 
 def test_a_reader_that_leaves_ends_the_run_quietly():
