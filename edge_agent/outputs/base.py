@@ -80,9 +80,10 @@ class Queued(Output):
             raise self._failure
         if not self._output.wants(outcome):
             return
-        if not self._output.needs_payload:
-            outcome = replace(outcome, sample=Sample(outcome.sample.id))
-        size_bytes = len(outcome.sample.id) + payload_bytes(outcome.sample.payload)
+        # Only what is counted towards the bound is held.
+        payload = outcome.sample.payload if self._output.needs_payload else None
+        outcome = replace(outcome, sample=Sample(outcome.sample.id, payload))
+        size_bytes = len(outcome.sample.id) + payload_bytes(payload)
         with self._changed:
             is_heavy = self._queue and self._queued_bytes + size_bytes > self._most_bytes
             if is_heavy or len(self._queue) >= self._capacity:
