@@ -12,7 +12,7 @@ from PIL import Image
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.link.wire import MAX_BODY_BYTES
 from edge_agent.records import Picture, Row, Sample, finite_number
-from edge_agent.tables import find_columns
+from edge_agent.tables import column_places
 from edge_agent.text import read_bytes
 
 Given: TypeAlias = (
@@ -67,5 +67,7 @@ def _row(given: Any, features: Sequence[str]) -> Row:
     cells = [cell for _, cell in given.items()] if hasattr(given, "keys") else list(given)
     if len(cells) != len(columns):
         raise SampleError(f"the model takes {len(features)} numbers, not {len(cells)}")
-    places = range(len(cells)) if columns is features else find_columns(columns, features)
+    places = (
+        range(len(cells)) if columns is features else column_places(tuple(columns), tuple(features))
+    )
     return Row([finite_number(columns[place], cells[place]) for place in places], columns, cells)

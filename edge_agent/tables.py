@@ -7,6 +7,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -96,6 +97,12 @@ def find_columns(columns: Sequence[str], wanted: Sequence[str]) -> list[int]:
             + ("name the columns in the header" if legible else "save the file as UTF-8")
         )
     return [place for place in places if place is not None]
+
+
+@lru_cache(maxsize=8)
+def column_places(columns: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[int, ...]:
+    """`find_columns`, for use on every row: it takes far longer than classifying one."""
+    return tuple(find_columns(columns, wanted))
 
 
 class Table:

@@ -12,7 +12,7 @@ from edge_agent.model.classifier import Classifier
 from edge_agent.model.upload import encode_upload
 from edge_agent.policy import Costs
 from edge_agent.records import Row, Sample, finite_number
-from edge_agent.tables import find_columns
+from edge_agent.tables import column_places
 
 
 class Fetch(Protocol):
@@ -75,7 +75,7 @@ def features_for_server(row: Row, local: Sequence[str], info: wire.Info | None) 
     if info is None or not info.features or tuple(info.features) == local:
         return dict(zip(local, row.values, strict=True))
     try:
-        places = find_columns(row.columns, info.features)
+        places = column_places(tuple(row.columns), tuple(info.features))
     except ConfigError as error:
         raise SampleError(f"for the server's model, {error}") from None
     named = zip(info.features, places, strict=True)

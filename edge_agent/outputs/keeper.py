@@ -17,7 +17,7 @@ from edge_agent.model.upload import encode_upload
 from edge_agent.outputs.base import Output
 from edge_agent.outputs.lines import open_for_append
 from edge_agent.records import Outcome, Picture, Row
-from edge_agent.tables import find_columns
+from edge_agent.tables import column_places
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Keeper(Output):
     ) -> None:
         self._folder = folder
         self._cap_bytes = cap_bytes
-        self._features = features or ()
+        self._features = tuple(features or ())
         self._region = region
         self._said: set[str] = set()
         self._used_bytes = 0
@@ -91,7 +91,8 @@ class Keeper(Output):
     def _keep_row(self, row: Row, sample_id: str, label: str) -> None:
         cells = list(row.cells)
         # As the model got them, whatever the source's decimal mark.
-        for place, value in zip(find_columns(row.columns, self._features), row.values, strict=True):
+        places = column_places(tuple(row.columns), self._features)
+        for place, value in zip(places, row.values, strict=True):
             cells[place] = value
         header = _csv_line(["sample_id", *row.columns, LABEL_COLUMN])
         line = _csv_line([sample_id, *cells, label])

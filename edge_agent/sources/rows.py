@@ -98,7 +98,7 @@ def _table_samples(table: tables.Table, id_place: int | None) -> Iterator[Sample
 class _JsonRows:
     def __init__(self, features: Sequence[str], name: str) -> None:
         self._name = name
-        self._places = lru_cache(maxsize=8)(partial(tables.find_columns, wanted=features))
+        self._places = partial(tables.column_places, wanted=tuple(features))
         self._id_place = lru_cache(maxsize=8)(partial(tables.find_column, name="id"))
 
     def check_columns(self, first_line: str) -> None:
