@@ -20,7 +20,7 @@ from edge_agent.link.client import Answer
 from edge_agent.link.connect import open_link, server_url, transport_maker
 from edge_agent.link.failure import LinkError
 from edge_agent.link.link import Ending
-from edge_agent.link.pricing import implication, offloading_pays
+from edge_agent.link.pricing import implication
 from edge_agent.model.tflite import runtime_name
 from edge_agent.observer import Observation, Observer
 from edge_agent.options import Parser, add_options, option, settings_from
@@ -211,7 +211,7 @@ class Checkup:
             raise ConfigError("the server reports no cost: set --cost-offload to a price")
         price, costs = statistics.median(prices), pricing.costs
         yield f"{price:.3g} an offload, by {pricing.source}: {implication(costs, price)}"
-        if not offloading_pays(costs, price):
+        if price >= costs.dearest_useful_offload:
             yield Caution("nothing would be offloaded: raise the error costs or lower the price")
         elif price <= min(costs.false_positive, costs.false_negative) / (2 * LEVELS):
             yield Caution("everything would be offloaded: raise the price or set a --budget")

@@ -16,9 +16,10 @@ from starlette.routing import Route
 from edge_agent.access import is_authorized
 from edge_agent.errors import SampleError
 from edge_agent.link import wire
+from edge_agent.link.tariff import Tariff
 from server_stub.backends import load_backend
 from server_stub.backends.base import Query
-from server_stub.channel import EmulatedLink, Tariff
+from server_stub.channel import EmulatedLink, reported_cost
 from server_stub.config import ServerSettings
 from server_stub.inference import InferenceQueue, overloaded
 from server_stub.metrics import Metrics
@@ -72,7 +73,7 @@ class Service:
         finally:
             self._buffered_bytes -= body.tell()
         elapsed_s = time.monotonic() - started_s
-        cost = self._tariff.price(uploaded_bytes, elapsed_s)
+        cost = reported_cost(self._tariff, uploaded_bytes, elapsed_s)
         self.metrics.count_answer(uploaded_bytes, elapsed_s, cost)
         return _json(msgspec.structs.replace(reply, channel_cost=cost))
 

@@ -1,8 +1,8 @@
 """What a request costs, and a link that can be emulated in front of it."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from edge_agent.link.tariff import Tariff
 from server_stub.config import ServerSettings
 
 PACKET_BYTES = 1400
@@ -11,16 +11,9 @@ MIN_RESEND_WAIT_S = 0.2
 MAX_RESENDS = 4
 
 
-@dataclass(frozen=True)
-class Tariff:
-    per_request: float
-    per_mb: float
-    per_second: float
-
-    def price(self, uploaded_bytes: int, elapsed_s: float) -> float:
-        cost = self.per_request + self.per_mb * uploaded_bytes / 1e6 + self.per_second * elapsed_s
-        # Significant digits, not decimals: the user's unit may be very small.
-        return float(f"{cost:.6g}")
+def reported_cost(tariff: Tariff, uploaded_bytes: int, elapsed_s: float) -> float:
+    # Significant digits, not decimals: the user's unit may be very small.
+    return float(f"{tariff.price(uploaded_bytes, elapsed_s):.6g}")
 
 
 class Crossing(NamedTuple):

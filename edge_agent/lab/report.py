@@ -165,7 +165,7 @@ def _learned(trace: Trace, runs: Sequence[Run]) -> Figure:
 
 
 def _sweep_prices(costs: Costs) -> list[float]:
-    never_pays = costs.false_negative * (costs.break_even if costs.binary else 1)
+    never_pays = costs.dearest_useful_offload
     return [float(f"{share * (never_pays or 1):.2g}") for share in _PRICE_SHARES]
 
 

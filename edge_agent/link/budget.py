@@ -108,12 +108,10 @@ class _Meter:
 class Budget:
     """Thread-safe. With no caps it allows everything, and only counts."""
 
-    def __init__(
-        self, caps: Sequence[Cap], store: Store | None = None, clock: SteadyClock | None = None
-    ) -> None:
+    def __init__(self, caps: Sequence[Cap], store: Store | None = None) -> None:
         self._store = store if caps else None
         self._lock = threading.Lock()
-        self._clock = clock or SteadyClock()
+        self._clock = SteadyClock()
         self._usage: dict[str, _Usage] = {}
         lost = not self._load()
         now_s = self._clock.now_s()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
+from edge_agent.link.tariff import Tariff
 from edge_agent.policy import Costs
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Pricing:
         costs = settings.costs(binary)
         prices = (costs.offload, settings.cost_per_mb, settings.cost_per_second)
         self.by_server = all(price is None for price in prices)
-        self._per_offload, self._per_mb, self._per_second = (price or 0.0 for price in prices)
+        tariff = self._tariff = Tariff(*(price or 0.0 for price in prices))
         self._warned = False
         if settings.cost_offload == "server" and not self.by_server:
             raise ConfigError(
@@ -46,8 +47,8 @@ class Pricing:
                 "1: give --cost-offload a price in your unit, or --cost-offload server to use the "
                 "tariff as it is"
             )
-        varies = self.by_server or self._per_mb or self._per_second
-        self.costs = dataclasses.replace(costs, offload=None if varies else self._per_offload)
+        varies = self.by_server or tariff.per_mb or tariff.per_second
+        self.costs = dataclasses.replace(costs, offload=None if varies else tariff.per_request)
 
     @property
     def source(self) -> str:
@@ -60,18 +61,15 @@ class Pricing:
         if self.by_server:
             usual = implication(self.costs, USUAL_CHANNEL_COST)
             return f"the server prices each offload; at its usual {USUAL_CHANNEL_COST:g}, {usual}"
-        usual_cost = self._priced(USUAL_OFFLOAD_BYTES, USUAL_ROUND_TRIP_S)
+        usual_cost = self._tariff.price(USUAL_OFFLOAD_BYTES, USUAL_ROUND_TRIP_S)
         return (
             f"an offload of {USUAL_OFFLOAD_BYTES // 1000} kB in {USUAL_ROUND_TRIP_S:g} s costs "
             f"{usual_cost:.3g}; at that, {implication(self.costs, usual_cost)}"
         )
 
-    def _priced(self, size_bytes: int, round_trip_s: float) -> float:
-        return self._per_offload + self._per_mb * size_bytes / 1e6 + self._per_second * round_trip_s
-
     def price(self, answer: Answer) -> float | None:
         if not self.by_server:
-            return self._priced(answer.size_bytes, answer.round_trip_s)
+            return self._tariff.price(answer.size_bytes, answer.round_trip_s)
         cost = answer.reply.channel_cost
         if cost is not None and 0 <= cost <= MAX_CHANNEL_COST:
             return cost
@@ -81,13 +79,8 @@ class Pricing:
         return None
 
 
-def offloading_pays(costs: Costs, offload_cost: float) -> bool:
-    """Whether it does for the most doubtful sample possible."""
-    return offload_cost < costs.false_negative * (costs.break_even if costs.binary else 1)
-
-
 def implication(costs: Costs, offload_cost: float) -> str:
-    if not offloading_pays(costs, offload_cost):
+    if offload_cost >= costs.dearest_useful_offload:
         return "asking the server never pays at these prices"
     miss_from = offload_cost / costs.false_negative
     if offload_cost == 0:

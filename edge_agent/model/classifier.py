@@ -31,7 +31,14 @@ from edge_agent.text import read_bytes, read_text
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-__all__ = ["Classifier", "Region", "load_classifier", "naming_model", "read_model_file"]
+__all__ = [
+    "Classifier",
+    "Region",
+    "load_classifier",
+    "naming_model",
+    "read_model_file",
+    "with_columns_beside",
+]
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +52,15 @@ def load_classifier(
     path, content = read_model_file(settings.model)
     name = str(settings.model)
     with naming_model(name):
-        model = load_tflite(name, content, threads)
-        if (columns := path.with_suffix(".features.txt")).exists():
-            model = replace(model, features=read_text(columns, "list of columns"))
+        model = with_columns_beside(path, load_tflite(name, content, threads))
         return Classifier(model, settings, region)
+
+
+def with_columns_beside(path: Path, model: Model) -> Model:
+    """A list of columns beside the model's file wins over one inside it."""
+    if (columns := path.with_suffix(".features.txt")).exists():
+        return replace(model, features=read_text(columns, "list of columns"))
+    return model
 
 
 def read_model_file(name: str | None) -> tuple[Path, bytes]:

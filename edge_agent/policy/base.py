@@ -48,6 +48,11 @@ class Costs:
         total = self.false_positive + self.false_negative
         return self.false_positive / total if total else 0.5
 
+    @property
+    def dearest_useful_offload(self) -> float:
+        """From this price up, asking does not pay even for the most doubtful sample."""
+        return self.false_negative * (self.break_even if self.binary else 1)
+
 
 class Action(IntEnum):
     NEGATIVE = 0

@@ -9,9 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, import_extra
-from edge_agent.model.classifier import Classifier, naming_model, read_model_file
+from edge_agent.model.classifier import (
+    Classifier,
+    naming_model,
+    read_model_file,
+    with_columns_beside,
+)
 from edge_agent.model.runtime import Ending, Model, TensorSpec
-from edge_agent.text import read_text
 from server_stub.backends.base import Backend, threads_per_worker
 from server_stub.backends.classifier import ClassifierBackend
 from server_stub.config import ServerSettings
@@ -42,10 +46,8 @@ def load_onnx(settings: ServerSettings) -> Backend:
     with naming_model(str(path)):
         runtime = OnnxRuntime(_open_session(onnxruntime, path, threads_per_worker(settings)))
         ending = _ending(onnx.load_model_from_string(content).graph, runtime.output_name)
-        columns = path.with_suffix(".features.txt")
-        features = read_text(columns, "list of columns") if columns.exists() else None
         digest = hashlib.sha256(content).hexdigest()
-        model = Model(str(path), digest, runtime, ending, features=features)
+        model = with_columns_beside(path, Model(str(path), digest, runtime, ending))
         return ClassifierBackend(Classifier(model, settings), settings)
 
 

@@ -16,8 +16,9 @@ from PIL import Image
 
 from edge_agent.bundled import MODELS
 from edge_agent.config import ModelSettings
+from edge_agent.link.tariff import Tariff
 from edge_agent.model.classifier import load_classifier
-from server_stub.channel import EmulatedLink, Tariff
+from server_stub.channel import EmulatedLink, reported_cost
 from server_stub.config import ServerSettings
 from support.servers import metric, picture_file, server_process
 
@@ -186,7 +187,7 @@ def test_the_cost_follows_bytes_and_time(tmp_path):
 
 
 def test_a_tariff_in_a_tiny_unit_keeps_its_digits():
-    assert Tariff(1e-9, 2e-9, 4e-9).price(500_000, 0.5) == 4e-9
+    assert reported_cost(Tariff(1e-9, 2e-9, 4e-9), 500_000, 0.5) == 4e-9
 
 
 def test_link_emulation_is_seeded_and_has_the_asked_statistics():
