@@ -16,10 +16,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support.agents import ROWS, clothes, fill_folder, run_agent, start_agent, wait_for
+from support.agents import ROWS, clothes, fill_folder, run_agent, start_agent
 from support.cameras import RpicamVid
 from support.mock_server import MockServer
 from support.servers import running_server
+from support.waiting import wait_until
 
 LOCAL_ROWS = ["--model", "breast-cancer-logistic", "--policy", "always-local", "--source"]
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -130,7 +131,7 @@ def test_a_stalled_reader_cannot_hold_up_a_stop(tmp_path):
     arguments = ["--policy", "always-local", "--limit", 10**7, "--state-dir", tmp_path]
     reader, writer = os.pipe()
     with start_agent(*arguments, stdout=writer) as process:
-        wait_for(lambda: not select.select([], [writer], [], 0)[1])
+        wait_until(lambda: not select.select([], [writer], [], 0)[1])
         process.terminate()
         assert process.wait(60) == 0
     os.close(reader)

@@ -16,10 +16,11 @@ import pytest
 from PIL import Image
 
 from edge_agent import Agent
-from support.agents import ROWS, coat_agent, fill_folder, picture, wait_for
+from support.agents import ROWS, coat_agent, fill_folder, picture
 from support.cameras import encode, needs_ffmpeg, plain
 from support.mock_server import MockServer, held, reply
 from support.servers import running_server
+from support.waiting import wait_until
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -146,7 +147,7 @@ def test_closing_leaves_no_thread_or_descriptor(tmp_path):
         with coat_agent(server.url, state_dir=tmp_path, output=tmp_path / "out") as agent:
             answers = [agent.submit(picture(index)) for index in range(30)]
         assert {answer.result(0).decided_by for answer in answers} == {"server"}
-        wait_for(lambda: held_resources() <= (0, descriptors))
+        wait_until(lambda: held_resources() <= (0, descriptors))
     with pytest.raises(RuntimeError):
         agent.classify(picture())
 

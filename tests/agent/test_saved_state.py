@@ -14,8 +14,9 @@ import pytest
 from edge_agent import Agent, ConfigError
 from edge_agent.link import clock
 from edge_agent.store import FORMAT, DamagedError, Store
-from support.agents import coat_agent, fill_folder, picture, run_agent, start_agent, wait_for
+from support.agents import coat_agent, fill_folder, picture, run_agent, start_agent
 from support.mock_server import MockServer, held
+from support.waiting import wait_until
 
 FIXTURES = Path(__file__).parent / "states"
 
@@ -121,7 +122,7 @@ def test_the_saved_status_is_of_the_same_moment_as_the_saved_learning(tmp_path):
     with Agent(model="fashion-small", policy="always-local", state_dir=tmp_path) as agent:
         work = threading.Thread(target=lambda: [agent.classify(picture()) for _ in range(3000)])
         work.start()
-        wait_for(lambda: agent.ledger.samples)
+        wait_until(lambda: agent.ledger.samples)
         agent._save()
         saved = Store(tmp_path / "state.json").read()
         work.join()
@@ -155,7 +156,7 @@ def test_a_signal_finishes_or_falls_back_what_is_in_flight_then_saves(tmp_path, 
     arguments += ["--policy", "always-offload", "--state-dir", tmp_path / "state", "--deadline", 50]
     with MockServer(held(release)) as server:
         process = start_agent(*arguments, "--server", server.url, stdout=subprocess.PIPE)
-        wait_for(lambda: len(server.posts) == 8)
+        wait_until(lambda: len(server.posts) == 8)
         process.send_signal(stop)
         if answers:
             release.set()
@@ -178,7 +179,7 @@ def test_after_kill_9_a_watched_folder_goes_on_where_it_was(server, tmp_path):
     arguments = ["--model", "fashion-small", "--source", folder, "--watch", "--server", server.url]
     arguments += ["--state-dir", state, "--output", output]
     process = start_agent(*arguments)
-    wait_for(lambda: (state / "state.json").exists() and samples_saved(state) == 20)
+    wait_until(lambda: (state / "state.json").exists() and samples_saved(state) == 20)
     process.kill()
     process.wait()
     shutil.copy(folder / "0000.png", folder / "new.png")

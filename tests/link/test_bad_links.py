@@ -11,9 +11,10 @@ import trustme
 
 from edge_agent import ConfigError
 from edge_agent.link import breaker
-from support.agents import coat_agent, picture, wait_for
+from support.agents import coat_agent, picture
 from support.mock_server import ANSWER, MockServer, held, raw_bytes, refusing_url, reply, trickle
 from support.servers import running_server
+from support.waiting import wait_until
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 FAULTS = {
@@ -65,7 +66,7 @@ def test_a_fault_falls_back_teaches_nothing_and_is_got_over(fault):
 def test_the_deadline_ends_a_trickle_and_frees_its_thread(start):
     with MockServer(trickle(start)) as server, coat_agent(server.url, deadline=0.3) as agent:
         assert agent.classify(picture()).reason == "timeout"
-        wait_for(lambda: len(agent._link._idle) == len(agent._link._workers))
+        wait_until(lambda: len(agent._link._idle) == len(agent._link._workers))
 
 
 def test_the_deadline_ends_a_silent_tls_handshake():
@@ -87,7 +88,7 @@ def test_the_deadline_covers_a_name_look_up_and_nothing_is_sent_late(monkeypatch
         with coat_agent(server.url, deadline=0.1) as agent:
             assert agent.classify(picture()).reason == "timeout"
             release.set()
-            wait_for(lambda: len(agent._link._idle) == len(agent._link._workers))
+            wait_until(lambda: len(agent._link._idle) == len(agent._link._workers))
         assert not server.posts
 
 
@@ -95,7 +96,7 @@ def test_other_samples_flow_past_a_stuck_one():
     release = threading.Event()
     with MockServer(script=[held(release)]) as server, coat_agent(server.url) as agent:
         stuck = agent.submit(picture())
-        wait_for(lambda: server.posts)
+        wait_until(lambda: server.posts)
         assert [agent.classify(picture()).decided_by for _ in range(20)] == ["server"] * 20
         assert not stuck.done()
         release.set()
@@ -111,7 +112,7 @@ def test_files_wait_for_a_slot_and_frames_do_not():
         waiting.start()
         waiting.join(0.2)
         assert waiting.is_alive()
-        assert wait_for(lambda: len(server.posts) == 2)
+        assert wait_until(lambda: len(server.posts) == 2)
         release.set()
         waiting.join()
         assert [future.result().decided_by for future in futures] == ["server"] * 3
@@ -135,7 +136,7 @@ def test_it_starts_without_a_server_and_recovers_unaided(monkeypatch):
         reasons = {agent.classify(picture()).reason for _ in range(30)}
     assert reasons == {"unreachable", "offline"}
     with agent, MockServer(port=int(url.rpartition(":")[2])):
-        wait_for(lambda: agent.classify(picture()).decided_by == "server")
+        wait_until(lambda: agent.classify(picture()).decided_by == "server")
         assert agent.status()["budget"][0]["used"] == 1
 
 

@@ -13,7 +13,8 @@ from edge_agent.outputs import base, keeper
 from edge_agent.outputs.keeper import Keeper
 from edge_agent.records import Row
 from support.outcomes import classify_clothes, outcome
-from support.servers import picture_file, wait_until
+from support.servers import picture_file
+from support.waiting import wait_until
 
 
 def files(folder):

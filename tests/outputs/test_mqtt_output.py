@@ -15,7 +15,7 @@ from edge_agent import Agent, ConfigError
 from edge_agent.config import Settings
 from edge_agent.outputs import mqtt
 from support.outcomes import classify_clothes, outcome
-from support.servers import wait_until
+from support.waiting import wait_until
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
 PASSWORD = "p@ss:w/rd #1"

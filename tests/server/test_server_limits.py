@@ -11,7 +11,8 @@ import requests
 
 from edge_agent.link.wire import MAX_BODY_BYTES
 from server_stub.cli import main
-from support.servers import TIMEOUT_S, metric, server_process, wait_until
+from support.servers import TIMEOUT_S, metric, server_process
+from support.waiting import wait_until
 
 GATED_FUNCTION = """
 import pathlib, sys, time

@@ -13,7 +13,8 @@ from edge_agent.sources.base import FrameRate
 from edge_agent.sources.cameras import _clean_url
 from support import cameras
 from support.cameras import H264, MjpegCamera, RpicamVid, RtspCamera, encode, needs_ffmpeg, plain
-from support.sampling import Follower, colour_of, picture, wait_until
+from support.sampling import Follower, colour_of, picture
+from support.waiting import wait_until
 
 RED, BLUE = pytest.approx((255, 0, 0), abs=6), pytest.approx((0, 0, 255), abs=6)
 either_camera = pytest.mark.parametrize("Camera", [MjpegCamera, RtspCamera])

@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import numpy as np
 from PIL import Image
@@ -59,11 +58,3 @@ def fill_folder(folder, count):
     for index in range(count):
         Image.fromarray(picture(index)).save(folder / f"{index:04}.png")
     return folder
-
-
-def wait_for(condition, timeout_s=60):
-    give_up_at_s = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < give_up_at_s, "the condition never came true"
-        time.sleep(0.01)
-    return value

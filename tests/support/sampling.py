@@ -50,10 +50,3 @@ class Follower:
 
     def __exit__(self, *_):
         self.source.close()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)

@@ -6,13 +6,14 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import requests
 from PIL import Image
+
+from support.waiting import wait_until
 
 TIMEOUT_S = 120
 _LISTENING = re.compile(r"listening on (\S+)\n")
@@ -42,7 +43,9 @@ def server_process(*arguments, env=None):
         process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
         try:
             server = Server(process, Path(log.name))
-            wait_until(lambda: _LISTENING.search(server.log) or process.poll() is not None)
+            wait_until(
+                lambda: _LISTENING.search(server.log) or process.poll() is not None, TIMEOUT_S
+            )
             listening = _LISTENING.search(server.log)
             assert listening, f"the server did not start:\n{server.log}"
             server.url = listening[1]
@@ -62,14 +65,6 @@ def running_server(*arguments, env=None):
 def picture_file(colour="red", size=(32, 32), format="PNG", **options):
     Image.new("RGB", size, colour).save(file := io.BytesIO(), format, **options)
     return file.getvalue()
-
-
-def wait_until(condition):
-    deadline_s = time.monotonic() + TIMEOUT_S
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline_s, "the condition never came true"
-        time.sleep(0.02)
-    return outcome
 
 
 def metric(url, name):
