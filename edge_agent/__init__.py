@@ -13,16 +13,8 @@ if TYPE_CHECKING:
     from edge_agent.policy import Costs, Decision, Policy, make_policy, to_level
     from edge_agent.records import Result
 
-__all__ = [
-    "Agent",
-    "ConfigError",
-    "Costs",
-    "Decision",
-    "Policy",
-    "Result",
-    "make_policy",
-    "to_level",
-]
+__all__ = ["Agent", "ConfigError", "Result"]
+__all__ += ["Costs", "Decision", "Policy", "make_policy", "to_level"]
 
 _MODULES = {"Agent": "agent", "ConfigError": "errors", "Result": "records"}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta
 
 from edge_agent.errors import ConfigError
-from edge_agent.options import option
+from edge_agent.formats.options import option
 from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy, make_policy
 
 Price = Annotated[float, Meta(ge=0, le=1e12)]
@@ -23,6 +23,8 @@ else:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
+    """A model and its preprocessing, for the agent or the server."""
+
     model: str | None = option(
         None, "FILE", "a model file, or the name of a bundled one", maybe_path=True
     )
@@ -38,6 +40,8 @@ class ModelSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySettings:
+    """The prices and the policies' options, for the agent or a replay."""
+
     cost_fp: Price | None = option(None, "PRICE", "the cost of a false alarm (default: 1)")
     cost_fn: Price | None = option(None, "PRICE", "the cost of a miss (default: 1)")
     cost_error: Price | None = option(None, "PRICE", "with many classes, of any error (default: 1)")
@@ -78,16 +82,10 @@ class PolicySettings:
         return Costs.for_many_classes(_or_one(self.cost_error), offload)
 
     def build_policy(self, name: str, costs: Costs, source_length: int | None) -> Policy:
+        options = {key: getattr(self, key) for key in ("seed", "horizon", "alpha", "tau")}
         try:
             return make_policy(
-                name,
-                costs,
-                seed=self.seed,
-                horizon=self.horizon,
-                source_length=source_length,
-                alpha=self.alpha,
-                tau=self.tau,
-                thresholds=self.thresholds,
+                name, costs, source_length=source_length, thresholds=self.thresholds, **options
             )
         except ValueError as error:
             raise ConfigError(str(error)) from error

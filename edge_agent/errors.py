@@ -3,7 +3,8 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +23,15 @@ class NotYetError(ConfigError):
 
 class SampleError(ValueError):
     """One sample cannot be read. The run goes on."""
+
+
+@contextmanager
+def refusals_about(subject: str) -> Iterator[None]:
+    """Put `subject` before any ConfigError from inside, where the name is not known."""
+    try:
+        yield
+    except ConfigError as error:
+        raise type(error)(f"{subject}: {error}") from None
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
@@ -45,11 +55,7 @@ def run_command(program: str, command: Callable[[], int]) -> int:
         return command()
     except ConfigError as error:
         print(f"{program}:", *str(error).split(), file=sys.stderr)
-        is_service = "NOTIFY_SOCKET" in os.environ
-        return (
-            EXIT_TRY_AGAIN
-            if is_service and isinstance(error, NotYetError)
-            else EXIT_BAD_CONFIGURATION
-        )
+        should_retry = "NOTIFY_SOCKET" in os.environ and isinstance(error, NotYetError)
+        return EXIT_TRY_AGAIN if should_retry else EXIT_BAD_CONFIGURATION
     except KeyboardInterrupt:
         return 130

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
+import itertools
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from edge_agent.errors import SampleError
+from edge_agent.policy import Decision
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-    from edge_agent.policy import Decision
 
 DecidedBy: TypeAlias = Literal["local", "server", "fallback", "repeat"]
 
@@ -28,29 +27,52 @@ class Row(Struct, frozen=True):
     """Every cell as it was read, since a server's model may use further columns."""
 
 
-def finite_number(column: str, cell: object) -> float:
-    if cell is None:
-        raise SampleError(f"column {column}: the value is empty")
-    try:
-        number = float(cell)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise SampleError(f"column {column}: {cell!r:.40} is not a finite number")
-    return number
-
-
 Picture: TypeAlias = "bytes | Image"
 """An encoded image file, or pixels that a camera or a caller has decoded already."""
 
 
 class Sample(Struct, frozen=True):
+    """One picture or row to classify."""
+
     id: str
     payload: Picture | Row | None = None
     error: str | None = None
     """Set in place of the payload when the source could not read the sample."""
     squashed: Image | None = None
     """The local model's input, where that is the whole region in colour."""
+    sequence: int = field(default_factory=itertools.count(1).__next__)
+    """Rises with each sample taken, so it restores the order of outcomes, which come in any."""
+    captured_at_s: float = field(default_factory=time.time)
+    """Unix time at which a camera sent it, or else at which it was read."""
+
+    def without_payload(self) -> Sample:
+        return Sample(self.id, None, self.error, None, self.sequence, self.captured_at_s)
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """The local model's view of one sample."""
+
+    level: int
+    predicted: int
+    """The index of the likeliest class."""
+    local_label: str
+    negative_label: str
+    positive_label: str
+    """The likeliest class on each side. With many classes, both are `local_label`."""
+
+    def label(self, positive: bool) -> str:
+        """The local answer, once the policy has chosen a side."""
+        return self.positive_label if positive else self.negative_label
+
+
+class Verdict(Struct, frozen=True, gc=False):
+    """A final answer, from the server or from the device."""
+
+    label: str
+    positive: bool | None
+    """This is None with many classes."""
+    target: float | None = None
+    """What the answer teaches, as `Policy.learn` takes it."""
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
@@ -70,13 +92,37 @@ class Result(Struct, frozen=True, omit_defaults=True):
     error: str | None = None
 
 
+def answered(
+    sample_id: str,
+    reading: Reading,
+    verdict: Verdict,
+    decided_by: DecidedBy,
+    reason: str,
+    *,
+    cost: float | None,
+    risk: float | None,
+) -> Result:
+    """The result of a sample that could be read, in a live run or a replay."""
+    return Result(
+        id=sample_id,
+        label=verdict.label,
+        positive=verdict.positive,
+        decided_by=decided_by,
+        reason=reason,
+        local_label=reading.local_label,
+        level=reading.level,
+        cost=cost or 0.0,
+        risk=None if risk is None else round(risk, 4),
+    )
+
+
 class Outcome(Struct, frozen=True):
     """A result with how it came about, as outputs see it."""
 
     sample: Sample
     result: Result
     decision: Decision | None = None
-    """None for a sample that the policy never saw: an error, or an unchanged scene."""
+    """The policy makes none for an error, or for an unchanged scene."""
     target: float | None = None
     """What the server's answer taught the policy, as `Policy.learn` takes it."""
     cost: float | None = None

@@ -16,16 +16,16 @@ from bench import decisions, inputs, machine, process, report
 from bench.pipeline import LOCAL_ONLY, ROUND_TRIP_S, Pipeline
 from tqdm import tqdm
 
+from edge_agent.commands.demo.server import loopback_server
 from edge_agent.config import ModelSettings
-from edge_agent.demo.server import loopback_server
 from edge_agent.errors import ConfigError, import_extra, run_command
+from edge_agent.formats.options import load_settings
 from edge_agent.model.classifier import load_classifier
 from edge_agent.model.images import IMAGE_SUFFIXES
-from edge_agent.options import load_settings
 
 SIZES = {"224 x 224": (224, 224), "640 x 480": (640, 480), "1080p": (1920, 1080)}
-MOST_PHOTOS = 8
-MOST_COMPARED = 400
+MAX_PHOTOS = 8
+MAX_COMPARED = 400
 
 
 def main() -> int:
@@ -64,10 +64,10 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     classifier = load_classifier(load_settings(ModelSettings, model))
     figures: dict[str, Any] = {"model": classifier.describe()}
     files = image_files(arguments.images)
-    photos = inputs.decoded(files[:MOST_PHOTOS]) if files else inputs.made_up_photos(4)
+    photos = inputs.decoded(files[:MAX_PHOTOS]) if files else inputs.made_up_photos(4)
     frames = {name: inputs.as_frames(photos, size) for name, size in SIZES.items()}
     if files:
-        frames["your images"] = [file.read_bytes() for file in files[:MOST_PHOTOS]]
+        frames["your images"] = [file.read_bytes() for file in files[:MAX_PHOTOS]]
     else:
         frames["8 MP"] = inputs.as_frames(photos[:1], (3264, 2448))
 
@@ -97,7 +97,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
             who: 1000 / t.wall_ms for who, t in step(pipeline.rows_case()).items()
         }
         if files:
-            figures["agreement"] = pipeline.agreement(files[:MOST_COMPARED])
+            figures["agreement"] = pipeline.agreement(files[:MAX_COMPARED])
 
         hd_files = inputs.write_folder(scratch / "watched", frames["1080p"], 100)
         flags += ["--server", url]

@@ -18,9 +18,9 @@ from bench.process import AGENT
 from PIL import Image
 
 from edge_agent import Agent
-from edge_agent.bundled import MODELS
-from edge_agent.demo.server import loopback_server
+from edge_agent.commands.demo.server import loopback_server
 from edge_agent.lab.summary import aligned
+from edge_agent.model.bundled import MODELS
 
 Work = Callable[[], object]
 SMALL_MODEL = ["--model", "fashion-small", "--policy", "always-local"]

@@ -9,7 +9,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
-from model_files import MODELS_DIR
+from building.model_files import MODELS_DIR
 from sklearn.datasets import load_breast_cancer
 from train_logistic import Examples, train
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import keras
 import numpy as np
+from building.model_files import MODELS_DIR, convert_to_int8, predict_levels, save_model
 from huggingface_hub import hf_hub_download
 from keras import layers
-from model_files import MODELS_DIR, convert_to_int8, predict_levels, save_model
 from PIL import Image
 from safetensors.numpy import load_file
 

@@ -19,12 +19,12 @@ import numpy as np
 import requests
 from PIL import Image
 
-from edge_agent.bundled import MODELS
+from edge_agent.model.bundled import MODELS
 
 ENGINES = ("mlserver", "kserve")
 PORT = 8080
 IMAGES = 40
-LEAST_AGREEMENT = 0.95
+MIN_AGREEMENT = 0.95
 # By served name: the input as KServe must be told it, and further options for the agent.
 CASES = {
     "pixels": ("UINT8 1x224x224x3", []),
@@ -102,7 +102,7 @@ def compare(engine: str, version: str, name: str, work: Path) -> bool:
     answered = [result for result in results if result.get("decided_by") == "server"]
     agreeing = sum(result["label"] == result["local_label"] for result in answered)
     classes = len({result["label"] for result in answered})
-    passed = len(answered) == len(results) and agreeing >= LEAST_AGREEMENT * len(results)
+    passed = len(answered) == len(results) and agreeing >= MIN_AGREEMENT * len(results)
     passed &= classes > 1
     print(
         f"{'ok  ' if passed else 'FAIL'} {engine} {version}, {shape}: {len(answered)} of "

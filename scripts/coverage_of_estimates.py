@@ -10,16 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from bundled_traces import bundled_traces
+from studies.bundled_traces import bundled_traces
 
-from edge_agent.lab.play import play, server_says_positive
+from edge_agent.lab.play import play
 from edge_agent.lab.summary import aligned
 from edge_agent.lab.trace import Trace, read_trace
-from edge_agent.ledger import Ledger, Totals
-from edge_agent.outputs.status.estimate import begin_period, total
 from edge_agent.policy import Action, Costs, Decision, make_policy
 from edge_agent.policy.fixed import first_positive_level
 from edge_agent.records import Outcome, Result, Sample
+from edge_agent.status.estimate import begin_period, total
+from edge_agent.status.ledger import Ledger, Totals
 
 STREAMS = ("steady", "bursts", "new scene", "labels flip")
 POLICIES = ("hi-bayes", "hedge-hi", "h2t2", "hi-lcb-2d", "fixed")
@@ -57,7 +57,7 @@ def measure(trace: Trace, name: str, costs: Costs, seed: int) -> tuple[Totals, d
 
     policy = make_policy(name, costs, seed=seed, horizon=len(trace), thresholds=[0.8])
     run = play(policy, trace, note)
-    positive = server_says_positive(trace, costs)
+    positive = costs.says_positive(trace.truth)
     plain = trace.level >= first_positive_level(costs)
     truths = {
         "false_alarms": np.sum((run.actions == Action.POSITIVE) & ~positive),

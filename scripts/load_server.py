@@ -19,23 +19,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import numpy as np
 import psutil
 from PIL import Image
 
-from edge_agent.bundled import MODELS
+from edge_agent.commands.demo.server import loopback_server
+from edge_agent.formats.options import add_options, settings_from
+from edge_agent.model.bundled import MODELS
 from edge_agent.model.images import IMAGE_SUFFIXES
-from edge_agent.options import add_options, settings_from
 from edge_agent.policy import Costs, make_policy
 from edge_agent.policy.base import to_level
 from server_stub.backends import load_backend
 from server_stub.backends.base import Query
 from server_stub.config import ServerSettings
 from server_stub.inference import WAIT_MARGIN
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.servers import server_process
 
 CONNECTIONS = 200
 PICTURES = 100
@@ -133,10 +132,11 @@ async def at_rate(rate_per_s, duration_s, act):
 
 
 class Trial:
-    def __init__(self, server, settings, pictures, duration_s):
-        self.server, self.settings, self.duration_s = server, settings, duration_s
+    def __init__(self, url, settings, pictures, duration_s):
+        self.settings, self.duration_s = settings, duration_s
+        (self.server,) = psutil.Process().children()
         self.pictures = pictures
-        self.client = Client(server.address, pictures)
+        self.client = Client((urlsplit(url).hostname, urlsplit(url).port), pictures)
         self.broken = []
 
     def expect(self, kept, promise):
@@ -144,7 +144,7 @@ class Trial:
             self.broken.append(promise)
 
     def server_cpu_s(self):
-        return sum(psutil.Process(self.server.process.pid).cpu_times()[:2])
+        return sum(self.server.cpu_times()[:2])
 
     async def one_at_a_time(self):
         exchanges = [await self.client.ask() for _ in self.pictures]
@@ -232,10 +232,10 @@ class Trial:
         asking = [asyncio.create_task(self.client.ask()) for _ in range(count)]
         await asyncio.sleep(0.1)
         waiting = sum(not task.done() for task in asking)
-        self.server.process.terminate()
+        self.server.terminate()
         outcomes = await asyncio.gather(*asking, return_exceptions=True)
         lost = sum(getattr(outcome, "status", None) != 200 for outcome in outcomes)
-        status = self.server.process.wait()
+        status = self.server.wait()
         print(f"SIGTERM with {waiting} requests in hand: {lost} lost, exit status {status}")
         self.expect(not lost and status == 0, "draining on SIGTERM")
 
@@ -268,9 +268,9 @@ def main():
     pictures, backend = load_pictures(arguments.images), load_backend(settings)
     print(f"{backend.description}\non {len(server_cores)} of {len(cores)} cores")
     run_alone(backend, pictures, server_cores, duration_s=0.5)
-    with server_process(*server_arguments, env={"EDGE_TOKEN": ""}) as server:
+    with loopback_server(server_arguments, token=None) as url:
         os.sched_setaffinity(0, cores[arguments.server_cores :] or cores)
-        trial = Trial(server, settings, pictures, arguments.seconds)
+        trial = Trial(url, settings, pictures, arguments.seconds)
         asyncio.run(
             trial.run(
                 lambda duration_s: run_alone(backend, pictures, server_cores, duration_s),

@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from bundled_traces import bundled_traces
+from studies.bundled_traces import bundled_traces
 
 from edge_agent.lab.trace import Trace, read_trace
 from edge_agent.policy import Costs

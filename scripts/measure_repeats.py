@@ -15,7 +15,7 @@ from PIL import Image
 from edge_agent.config import ModelSettings
 from edge_agent.model.classifier import Classifier, load_classifier
 from edge_agent.model.images import open_picture
-from edge_agent.repeat import RepeatGate, Scene
+from edge_agent.pipeline.gate import RepeatGate, Scene
 from edge_agent.sources import open_source
 
 WIDTH, HEIGHT, FPS = 640, 480, 10

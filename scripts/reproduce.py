@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from experiments import POINTS_IN_TIME, Experiment, Means, Setting, checkpoints
 from PIL import Image
+from studies.experiments import POINTS_IN_TIME, Experiment, Means, Setting, checkpoints
 from tqdm import tqdm
 
 from edge_agent.errors import ConfigError, import_extra, run_command
@@ -202,7 +202,7 @@ def _zoom(panel: Any) -> None:
 
 def _load(folder: Path | None) -> dict[str, Trace]:
     if folder is None:
-        from bundled_traces import bundled_traces
+        from studies.bundled_traces import bundled_traces
 
         return bundled_traces()
     if not (paths := sorted(folder.glob("*.[cC][sS][vV]"))):

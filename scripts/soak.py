@@ -25,8 +25,8 @@ from typing import IO
 import numpy as np
 import psutil
 
-from edge_agent.bundled import MODELS
-from edge_agent.demo.server import loopback_server
+from edge_agent.commands.demo.server import loopback_server
+from edge_agent.model.bundled import MODELS
 
 MODEL = "breast-cancer-logistic"
 ROWS_PER_S = 5000
@@ -38,9 +38,9 @@ RUNS = [
     (0.05, signal.SIGKILL),
     (0.05, None),
 ]
-MOST_MEMORY_GROWTH_MB = 3
+MAX_MEMORY_GROWTH_MB = 3
 # The link adds a thread, with two descriptors, whenever more offloads overlap than ever before.
-MOST_THREADS, MOST_DESCRIPTORS = 40, 80
+MAX_THREADS, MAX_DESCRIPTORS = 40, 80
 
 CANNED = {
     "portal": b"HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\n<html></html>",
@@ -188,8 +188,8 @@ def growth_of(run: Run) -> list[str]:
     for name, before, after in zip(("MB", "threads", "descriptors"), early, late, strict=True):
         print(f"  {name}: {before:.4g} early, {after:.4g} late")
     _, threads, descriptors = np.max(run.usage, axis=0)
-    grew = late[0] - early[0] > MOST_MEMORY_GROWTH_MB
-    return ["grew"] * bool(grew or threads > MOST_THREADS or descriptors > MOST_DESCRIPTORS)
+    grew = late[0] - early[0] > MAX_MEMORY_GROWTH_MB
+    return ["grew"] * bool(grew or threads > MAX_THREADS or descriptors > MAX_DESCRIPTORS)
 
 
 def main() -> int:

@@ -16,11 +16,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from logistic_graph import logistic_graph
-from model_files import predict_levels, save_model
+from building.logistic_graph import logistic_graph
+from building.model_files import predict_levels, save_model
 
 from edge_agent.errors import ConfigError, SampleError, run_command
-from edge_agent.tables import Table, open_table, plain_name
+from edge_agent.formats.tables import Table, load_table, plain_name
 
 SEED = 0
 MAX_CLASSES = 1000
@@ -52,14 +52,14 @@ def is_number(table: Table, cell: str) -> bool:
 
 def numeric_columns(path: Path, label: str) -> list[str]:
     """The named columns that hold any number. Those of text are left out, with a warning."""
-    with open_table(path, [label]) as table:
-        named = usable_places(table, [table.find(name) for name in table.columns if name])
-        textual, has_rows = named, False
-        for _, cells in table:
-            has_rows = True
-            textual = [place for place in textual if not is_number(table, cells[place])]
-            if not textual:
-                break
+    table = load_table(path, [label])
+    named = usable_places(table, [table.find(name) for name in table.columns if name])
+    textual, has_rows = named, False
+    for _, cells in table:
+        has_rows = True
+        textual = [place for place in textual if not is_number(table, cells[place])]
+        if not textual:
+            break
     if not has_rows:
         raise ConfigError(f"{path} has a header but no rows: add labelled rows")
     if textual == named:
@@ -105,21 +105,21 @@ def read_examples(path: Path, label: str, columns: Sequence[str]) -> Examples:
     """Read the table. Incomplete rows are left out, with a warning, unless they are most of it."""
     values, answers = array("f"), []
     skipped, first_fault = 0, ""
-    with open_table(path, [label, *(columns or numeric_columns(path, label))]) as table:
-        places = usable_places(table, table.places)
-        for line_number, cells in table:
-            try:
-                row = table.numbers(cells, places)
-                if max(map(abs, row)) > MAX_MAGNITUDE:
-                    raise SampleError(f"a value is beyond ±{MAX_MAGNITUDE:g}")
-                if not (answer := " ".join(cells[table.places[0]].split())):
-                    raise SampleError(f"column {label}: the value is empty")
-            except SampleError as error:
-                skipped += 1
-                first_fault = first_fault or f"line {line_number}, {error}"
-            else:
-                values.extend(row)
-                answers.append(unicodedata.normalize("NFC", plain_name(answer)))
+    table = load_table(path, [label, *(columns or numeric_columns(path, label))])
+    places = usable_places(table, table.places)
+    for line_number, cells in table:
+        try:
+            row = table.numbers(cells, places)
+            if max(map(abs, row)) > MAX_MAGNITUDE:
+                raise SampleError(f"a value is beyond ±{MAX_MAGNITUDE:g}")
+            if not (answer := " ".join(cells[table.places[0]].split())):
+                raise SampleError(f"column {label}: the value is empty")
+        except SampleError as error:
+            skipped += 1
+            first_fault = first_fault or f"line {line_number}, {error}"
+        else:
+            values.extend(row)
+            answers.append(unicodedata.normalize("NFC", plain_name(answer)))
     if skipped > len(answers):
         raise ConfigError(
             f"{path}: most rows cannot be used ({first_fault}): "

@@ -1,9 +1,9 @@
 """The HTTP protocol, as an ASGI app that runs under uvicorn or Ray Serve."""
 
-import asyncio
 import io
 import time
 from collections.abc import Mapping
+from urllib.parse import unquote
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -13,10 +13,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from edge_agent.access import is_authorized
 from edge_agent.errors import SampleError
-from edge_agent.link import wire
+from edge_agent.formats import wire
 from edge_agent.link.tariff import Tariff
+from edge_agent.system.access import is_authorized
 from server_stub.backends import load_backend
 from server_stub.backends.base import Query
 from server_stub.channel import EmulatedLink, reported_cost
@@ -40,7 +40,7 @@ class Service:
         self._tariff = Tariff(
             settings.cost_per_request, settings.cost_per_mb, settings.cost_per_second
         )
-        self._link = EmulatedLink(settings) if EmulatedLink.is_wanted(settings) else None
+        self._link = EmulatedLink(settings)
         self._buffered_bytes = 0
         self.metrics = Metrics()
         self.metrics.watch("queue_length", "Requests waiting", lambda: self.queue.length)
@@ -68,7 +68,7 @@ class Service:
             async for chunk in request.stream():
                 self._require_memory(body.tell() + len(chunk), more_bytes=len(chunk))
                 self._buffered_bytes += body.write(chunk)
-            uploaded_bytes = await self._emulate_link(body.tell())
+            uploaded_bytes = await self._link.carry(body.tell())
             reply = await self.queue.answer(_query(request, body.getvalue()))
         finally:
             self._buffered_bytes -= body.tell()
@@ -122,20 +122,11 @@ class Service:
         if self._buffered_bytes + more_bytes > MAX_BUFFERED_BYTES:
             raise overloaded("the server holds too many uploads")
 
-    async def _emulate_link(self, body_bytes: int) -> int:
-        if self._link is None:
-            return body_bytes
-        crossing = self._link.cross(body_bytes)
-        await asyncio.sleep(crossing.duration_s)
-        if not crossing.arrived:
-            raise HTTPException(504, "the emulated link lost the request")
-        return crossing.sent_bytes
-
 
 def _query(request: Request, body: bytes) -> Query:
     header = request.headers.get(wire.SAMPLE_ID_HEADER)
     # Starlette reads headers as Latin-1, but an id typed into curl arrives as UTF-8.
-    sample_id = header and wire.decode_sample_id(header.encode("latin-1").decode(errors="replace"))
+    sample_id = header and unquote(header.encode("latin-1").decode(errors="replace"))
     try:
         score_tail = msgspec.convert(
             request.headers.get(wire.SCORE_TAIL_HEADER, "1"), wire.Probability, strict=False
@@ -148,8 +139,8 @@ def _query(request: Request, body: bytes) -> Query:
     if len(body) > MAX_JSON_BYTES:
         raise _too_large("a JSON body", MAX_JSON_BYTES)
     try:
-        return Query(sample_id, msgspec.json.decode(body, type=wire.Features).features, score_tail)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        return Query(sample_id, wire.decode(body, wire.Features).features, score_tail)
+    except msgspec.DecodeError as error:
         raise SampleError(f'expected {{"features": {{name: number}}}}: {error}') from None
 
 

@@ -1,6 +1,9 @@
 """What a request costs, and a link that can be emulated in front of it."""
 
-from typing import NamedTuple
+import asyncio
+
+from numpy.random import default_rng
+from starlette.exceptions import HTTPException
 
 from edge_agent.link.tariff import Tariff
 from server_stub.config import ServerSettings
@@ -16,29 +19,26 @@ def reported_cost(tariff: Tariff, uploaded_bytes: int, elapsed_s: float) -> floa
     return float(f"{tariff.price(uploaded_bytes, elapsed_s):.6g}")
 
 
-class Crossing(NamedTuple):
-    duration_s: float
-    sent_bytes: int
-    """With the packets that were sent again."""
-    arrived: bool
-
-
 class EmulatedLink:
-    """Each request has the link to itself, as if it came from a device of its own."""
+    """Delays and loses packets. Each request has the link to itself, as on its own device."""
 
     def __init__(self, settings: ServerSettings) -> None:
-        from numpy.random import default_rng
-
         self._settings = settings
         self._random = default_rng(settings.seed)
 
-    @staticmethod
-    def is_wanted(settings: ServerSettings) -> bool:
-        return any(
-            (settings.link_delay, settings.link_jitter, settings.link_bandwidth, settings.link_loss)
-        )
+    async def carry(self, body_bytes: int) -> int:
+        """Hold a request as the link would, and return how many bytes were sent for it."""
+        link = self._settings
+        if not (link.link_delay or link.link_jitter or link.link_bandwidth or link.link_loss):
+            return body_bytes
+        duration_s, sent_bytes, arrived = self.cross(body_bytes)
+        await asyncio.sleep(duration_s)
+        if not arrived:
+            raise HTTPException(504, "the emulated link lost the request")
+        return sent_bytes
 
-    def cross(self, body_bytes: int) -> Crossing:
+    def cross(self, body_bytes: int) -> tuple[float, int, bool]:
+        """The seconds taken, the bytes sent with those sent again, and whether they arrived."""
         link = self._settings
         round_trip_s = max(0.0, self._random.normal(link.link_delay, link.link_jitter))
         duration_s, sent_bytes = round_trip_s, body_bytes
@@ -51,4 +51,4 @@ class EmulatedLink:
                 lost = self._random.binomial(lost, link.link_loss)
         if link.link_bandwidth:
             duration_s += sent_bytes * 8 / (link.link_bandwidth * 1e6)
-        return Crossing(duration_s, sent_bytes, arrived=not lost)
+        return duration_s, sent_bytes, not lost

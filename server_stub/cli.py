@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edge_agent.errors import run_command
-from edge_agent.options import Parser, add_options, settings_from
+from edge_agent.formats.options import Parser, add_options, settings_from
 from server_stub.config import ServerSettings
 
 
@@ -17,21 +17,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         "Give one of --model, --huggingface, --function and --answers.",
     )
     add_options(parser, ServerSettings)
-    arguments = parser.parse_args(argv)
-
-    def run() -> int:
-        from server_stub.serving import serve
-
-        serve(_settings(arguments))
-        return 0
-
-    return run_command(parser.prog, run)
+    return run_command(parser.prog, lambda: _serve(parser.parse_args(argv)))
 
 
-def _settings(arguments: argparse.Namespace) -> ServerSettings:
+def _serve(arguments: argparse.Namespace) -> int:
+    from server_stub.serving import serve
+
     settings = settings_from(arguments, ServerSettings)
     # Like any path in a configuration file, a function's is relative to that file.
     if settings.function and ".py:" in settings.function and "function" not in arguments:
         beside = arguments.config.parent / Path(settings.function).expanduser()
-        return replace(settings, function=str(beside))
-    return settings
+        settings = replace(settings, function=str(beside))
+    serve(settings)
+    return 0

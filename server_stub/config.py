@@ -1,5 +1,3 @@
-"""The server's settings."""
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from edge_agent.config import ModelSettings, Price
-from edge_agent.options import option
+from edge_agent.formats.options import option
 
 Seconds = Annotated[float, Meta(ge=0, le=3600)]
 Timeout = Annotated[float, Meta(gt=0, le=3600)]
@@ -16,6 +14,8 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 @dataclass(frozen=True, kw_only=True)
 class ServerSettings(ModelSettings):
+    """The server's settings."""
+
     huggingface: str | None = option(
         None, "NAME", "an image classifier on Hugging Face, or its folder", maybe_path=True
     )

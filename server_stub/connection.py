@@ -9,7 +9,7 @@ from typing import Any, cast
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from edge_agent.link.wire import Refusal
+from edge_agent.formats.wire import Refusal
 from server_stub.config import ServerSettings
 from server_stub.metrics import Metrics
 
@@ -20,7 +20,7 @@ MIN_UPLOAD_BYTES_PER_S = 500
 
 
 class GuardedConnection(HttpToolsProtocol):
-    """The server calls `enforce_deadline` now and then, which is cheaper than a timer a request."""
+    """A connection with limits. The server polls `enforce_deadline`, which spares a timer each."""
 
     def __init__(self, settings: ServerSettings, metrics: Metrics, **uvicorn_arguments: Any):
         super().__init__(**uvicorn_arguments)

@@ -1,7 +1,6 @@
 """Inference on worker threads, behind a queue that is bounded in time."""
 
 import asyncio
-import logging
 import math
 import threading
 import time
@@ -12,10 +11,9 @@ from dataclasses import dataclass
 from starlette.exceptions import HTTPException
 
 from edge_agent.errors import SampleError
-from edge_agent.link.wire import Reply
+from edge_agent.formats.wire import Reply
+from edge_agent.system.logs import WarnOnce
 from server_stub.backends.base import Backend, Query, describe_failure
-
-log = logging.getLogger(__name__)
 
 MAX_QUEUED = 4096
 # The wait is an estimate when a request is let in. One that waits this much longer is refused too.
@@ -46,7 +44,7 @@ class InferenceQueue:
         self._changed = threading.Condition(threading.Lock())
         self._busy_since_s = [math.inf] * backend.workers
         self._service_s = 0.0
-        self._next_failure_log_s = 0.0
+        self._warn = WarnOnce(__name__, FAILURE_LOG_INTERVAL_S)
         for worker in range(backend.workers):
             # Daemons, so that a hung back end cannot keep the process from ending.
             threading.Thread(target=self._work, args=(worker,), daemon=True).start()
@@ -115,7 +113,7 @@ class InferenceQueue:
         try:
             outcomes = self._backend.answer([job.query for job in batch])
         except BaseException as error:  # A user's function may even call sys.exit().
-            self._log_failure(error)
+            self._warn("the back end failed: %s", describe_failure(error))
             outcomes = [
                 HTTPException(500, f"the back end raised {type(error).__name__}") for _ in batch
             ]
@@ -125,11 +123,6 @@ class InferenceQueue:
         loop = batch[0].outcome.get_loop()
         if not loop.is_closed():
             loop.call_soon_threadsafe(_settle, batch, outcomes)
-
-    def _log_failure(self, error: BaseException) -> None:
-        if time.monotonic() >= self._next_failure_log_s:
-            self._next_failure_log_s = time.monotonic() + FAILURE_LOG_INTERVAL_S
-            log.error("the back end failed: %s", describe_failure(error))
 
 
 def _settle(batch: Sequence[_Job], outcomes: Sequence[Reply | Exception]) -> None:

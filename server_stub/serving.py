@@ -11,10 +11,10 @@ from typing import Any, cast
 
 import uvicorn
 
-from edge_agent import systemd
-from edge_agent.access import read_token, require_token_off_loopback
 from edge_agent.errors import ConfigError
-from edge_agent.listening import bind
+from edge_agent.system import systemd
+from edge_agent.system.access import read_token, require_token_off_loopback
+from edge_agent.system.sockets import bind
 from server_stub.app import Service
 from server_stub.config import ServerSettings
 from server_stub.connection import GuardedConnection
@@ -67,9 +67,8 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
-        service.metrics.watch(
-            "connections", "Open connections", lambda: len(self.server_state.connections)
-        )
+        connections = self.server_state.connections
+        service.metrics.watch("connections", "Open connections", lambda: len(connections))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)

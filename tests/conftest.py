@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from support.servers import running_server
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -17,3 +19,9 @@ def shared_data():
 def no_ambient_settings(monkeypatch):
     for name in ("EDGE_TOKEN", "NOTIFY_SOCKET", "WATCHDOG_USEC", "CREDENTIALS_DIRECTORY"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def coat_server():
+    with running_server("--model", "fashion-large") as url:
+        yield url

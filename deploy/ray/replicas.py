@@ -2,9 +2,9 @@
 
 from ray import serve
 
-from edge_agent.access import TOKEN_VARIABLE, read_token
 from edge_agent.errors import ConfigError
-from edge_agent.options import load_settings
+from edge_agent.formats.options import load_settings
+from edge_agent.system.access import TOKEN_VARIABLE, read_token
 from server_stub.app import Service
 from server_stub.config import ServerSettings
 

@@ -2,22 +2,23 @@
 
 import logging
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
+from edge_agent.formats.escaping import first_few
+from edge_agent.formats.tables import Table
+from edge_agent.formats.traces import NO_VALUE, unescape_name
 from edge_agent.model.names import Vocabulary
-from edge_agent.outputs.trace_file import NO_VALUE, unescape
-from edge_agent.tables import Table
 
 log = logging.getLogger(__name__)
 
 _YES_OR_NO = {"yes": 1.0, "no": 0.0}
 
 
-class Names:
+class NameColumn:
     """A column of text, with each distinct cell kept once and numbered as it first appears."""
 
     def __init__(self) -> None:
@@ -31,14 +32,14 @@ class Names:
         return np.asarray(self._codes)
 
     def names(self) -> list[str]:
-        return [unescape(cell) for cell in self._numbers]
+        return [unescape_name(cell) for cell in self._numbers]
 
-    def given(self) -> NDArray[np.bool_]:
+    def filled(self) -> NDArray[np.bool_]:
         """Per row, whether it has a value."""
         return np.array([cell not in NO_VALUE for cell in self._numbers], bool)[self.codes()]
 
 
-def binary_truth(table: Table, labels: Names, positive: Sequence[str]) -> NDArray[np.float64]:
+def binary_truth(table: Table, labels: NameColumn, positive: Sequence[str]) -> NDArray[np.float64]:
     """Labels are 0, 1 or a probability, or else class names of which some are `positive`."""
     names = labels.names()
     values = [0.0 if name in NO_VALUE else _probability(table, name) for name in names]
@@ -49,9 +50,9 @@ def binary_truth(table: Table, labels: Names, positive: Sequence[str]) -> NDArra
         chosen = _chosen(table, [name for name in names if name not in NO_VALUE], positive)
         values = [float(name in chosen) for name in names]
     else:
-        others = (name for name, value in zip(names, values, strict=True) if value is None)
+        others = [name for name, value in zip(names, values, strict=True) if value is None]
         raise ConfigError(
-            f"{table.name} has labels that are not from 0 to 1 ({_some(others)}): name the "
+            f"{table.name} has labels that are not from 0 to 1 ({first_few(others)}): name the "
             "positive class with --positive, or add a prediction column for many classes"
         )
     return np.array(values, np.float64)[labels.codes()]
@@ -70,15 +71,16 @@ def _chosen(table: Table, names: Sequence[str], positive: Sequence[str]) -> set[
     for wanted in positive:
         if not (places := _find(vocabulary, _key(table, fold(wanted)))):
             raise ConfigError(
-                f"--positive {wanted:.40} is not among the labels of {table.name}: {_some(names)}"
+                f"--positive {wanted:.40} is not among the labels of {table.name}: "
+                + first_few(names)
             )
         chosen |= {names[place] for place in places}
     if len(negative := [name for name in names if name not in chosen]) > 1:
-        log.warning("%d labels count as negative: %s", len(negative), _some(negative))
+        log.warning("%d labels count as negative: %s", len(negative), first_few(negative))
     return chosen
 
 
-def same_class(table: Table, predictions: Names, labels: Names) -> NDArray[np.bool_]:
+def same_class(table: Table, predictions: NameColumn, labels: NameColumn) -> NDArray[np.bool_]:
     """Per row, whether the prediction names the label's class."""
     local, true = predictions.names(), labels.names()
     kinds = [
@@ -87,8 +89,8 @@ def same_class(table: Table, predictions: Names, labels: Names) -> NDArray[np.bo
     ]
     if kinds in ([{True}, {False}], [{False}, {True}]):
         raise ConfigError(
-            f"{table.name} has predictions such as {_some(local)} and labels such as "
-            f"{_some(true)}: use names in both columns, or numbers in both"
+            f"{table.name} has predictions such as {first_few(local)} and labels such as "
+            f"{first_few(true)}: use names in both columns, or numbers in both"
         )
     vocabulary = Vocabulary([_key(table, name) for name in local], {})
     meanings = [_find(vocabulary, _key(table, name)) for name in true]
@@ -98,7 +100,9 @@ def same_class(table: Table, predictions: Names, labels: Names) -> NDArray[np.bo
     right = [prediction in meanings[label] for prediction, label in pairs]
     wrong = ((local[a], true[b]) for (a, b), same in zip(pairs, right, strict=True) if not same)
     if near := [f"{a} and {b}" for a, b in wrong if a.casefold() == b.casefold()]:
-        log.warning("names that differ in letter case count as different classes: %s", _some(near))
+        log.warning(
+            "names that differ in letter case count as different classes: %s", first_few(near)
+        )
     elif not any(right):
         log.warning("no prediction matches its label: do both columns use the same names?")
     return np.array(right)[rows]
@@ -125,8 +129,3 @@ def _number(table: Table, name: str) -> float | None:
         return table.number(name)
     except SampleError:
         return None
-
-
-def _some(names: Iterable[str]) -> str:
-    shown = [f"{name:.40}" for name, _ in zip(names, range(6), strict=False)]
-    return ", ".join(shown[:5]) + ", ..." * (len(shown) > 5)

@@ -13,7 +13,7 @@ from edge_agent.policy.fixed import TablePolicy, first_positive_level
 
 _CHUNK_ROWS = 4096
 
-Observer: TypeAlias = Callable[[Trace, Sequence[Decision]], None]
+OnDecisions: TypeAlias = Callable[[Trace, Sequence[Decision]], None]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Run:
     """Per row, the channel cost plus the cost of an error."""
     misses: float
     false_alarms: float
-    """With many classes, all errors."""
+    """With many classes, every error counts as a false alarm."""
 
     @property
     def offloads(self) -> int:
@@ -46,21 +46,22 @@ class Run:
         return self.total_cost / len(self.actions)
 
 
-def play(policy: Policy, trace: Trace, observer: Observer | None = None) -> Run:
+def play(policy: Policy, trace: Trace, on_decisions: OnDecisions | None = None) -> Run:
     """Take the rows in order. The policy sees a row's label and cost only if it offloads.
 
-    `observer` gets each stretch of rows with its decisions, which are not kept.
+    `on_decisions` gets each stretch of rows with its decisions, which are not kept.
     """
-    if isinstance(policy, TablePolicy) and not observer:
+    if isinstance(policy, TablePolicy) and not on_decisions:
         actions = np.array(policy.report().actions, np.int8)[trace.level]
     else:
-        actions = _decide_in_turn(policy, trace, observer)
-    misses, false_alarms = _errors(trace, policy.costs, actions)
-    paid = _paid(trace, policy.costs, actions)
+        actions = _decide_in_turn(policy, trace, on_decisions)
+    misses, false_alarms, paid = _score(trace, policy.costs, actions)
     return Run(policy, actions, paid, float(misses.sum()), float(false_alarms.sum()))
 
 
-def _decide_in_turn(policy: Policy, trace: Trace, observer: Observer | None) -> NDArray[np.int8]:
+def _decide_in_turn(
+    policy: Policy, trace: Trace, on_decisions: OnDecisions | None
+) -> NDArray[np.int8]:
     actions = np.empty(len(trace), np.int8)
     decide, learn, offload = policy.decide, policy.learn, int(Action.OFFLOAD)
     for start in range(0, len(trace), _CHUNK_ROWS):
@@ -78,8 +79,8 @@ def _decide_in_turn(policy: Policy, trace: Trace, observer: Observer | None) -> 
                 learn(decision, truth, cost)
             decisions.append(decision)
         actions[rows] = [offload if each.offload else each.positive for each in decisions]
-        if observer:
-            observer(chunk, decisions)
+        if on_decisions:
+            on_decisions(chunk, decisions)
     return actions
 
 
@@ -92,27 +93,18 @@ def channel_costs(trace: Trace, costs: Costs) -> NDArray[np.floating]:
     return trace.cost
 
 
-def server_says_positive(trace: Trace, costs: Costs) -> NDArray[np.bool_]:
-    """The cheaper answer. A plain 0 is negative even where false alarms are free."""
-    return (trace.truth > 0) & (trace.truth >= costs.break_even)
-
-
-def _errors(
+def _score(
     trace: Trace, costs: Costs, actions: NDArray[np.int8]
-) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
-    """Per row, the chance that the final answer is a miss, and that it is a false alarm."""
+) -> tuple[NDArray[np.floating], NDArray[np.floating], NDArray[np.float64]]:
+    """Per row: the chance of a miss, the chance of a false alarm, and all that is paid."""
     offloaded = actions == Action.OFFLOAD
-    if not costs.binary:
-        return np.zeros(len(trace)), np.where(offloaded, 0.0, 1.0 - trace.truth)
-    positive = np.where(offloaded, server_says_positive(trace, costs), actions == Action.POSITIVE)
-    return np.where(positive, 0.0, trace.truth), np.where(positive, 1.0 - trace.truth, 0.0)
-
-
-def _paid(trace: Trace, costs: Costs, actions: NDArray[np.int8]) -> NDArray[np.float64]:
-    misses, false_alarms = _errors(trace, costs, actions)
-    channel = np.where(actions == Action.OFFLOAD, channel_costs(trace, costs), 0.0)
+    misses, false_alarms = np.zeros(len(trace)), np.where(offloaded, 0.0, 1.0 - trace.truth)
+    if costs.binary:
+        said = np.where(offloaded, costs.says_positive(trace.truth), actions == Action.POSITIVE)
+        misses, false_alarms = np.where(said, 0, trace.truth), np.where(said, 1 - trace.truth, 0)
+    channel = np.where(offloaded, channel_costs(trace, costs), 0.0)
     paid = channel + costs.false_negative * misses + costs.false_positive * false_alarms
-    return np.asarray(paid, np.float64)
+    return misses, false_alarms, np.asarray(paid, np.float64)
 
 
 class OfflineOptimal(TablePolicy):
@@ -122,7 +114,7 @@ class OfflineOptimal(TablePolicy):
 
     def __init__(self, costs: Costs, trace: Trace) -> None:
         def paid_below(action: Action) -> NDArray[np.float64]:
-            paid = _paid(trace, costs, np.full(len(trace), action, np.int8))
+            paid = _score(trace, costs, np.full(len(trace), action, np.int8))[-1]
             return np.append(0.0, np.bincount(trace.level, paid, LEVELS).cumsum())
 
         negative, positive, offload = map(paid_below, Action)
@@ -137,8 +129,5 @@ class OfflineOptimal(TablePolicy):
         distance = abs(lower[tied] - first_positive_level(costs))
         best = tied[np.lexsort((distance, upper[tied] - lower[tied]))[0]]
         band = range(lower[best], upper[best])
-        actions = [
-            Action.OFFLOAD if level in band else Action(level >= band.stop)
-            for level in range(LEVELS)
-        ]
+        actions = [Action.OFFLOAD if n in band else Action(n >= band.stop) for n in range(LEVELS)]
         super().__init__(costs, actions)

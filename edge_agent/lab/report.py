@@ -19,7 +19,7 @@ from edge_agent.policy import LEVELS, Action, Costs
 
 MAX_SWEEP_ROWS = 50_000
 _PRICE_SHARES = (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
-"""Of the price from which offloading never pays."""
+"""The swept prices, as shares of the price from which offloading never pays."""
 _PER_CLASS_NOTE = " hi-bayes also adjusts its curve for each class, which is not drawn."
 _WIDTH_INCHES = 9
 _ACTION_COLOURS = {
@@ -125,16 +125,8 @@ def _learned(trace: Trace, runs: Sequence[Run]) -> Figure:
     figure = Figure((_WIDTH_INCHES, sum(heights) + 1.2))
     curves, bars = figure.subplots(2, sharex=True, height_ratios=heights)
     levels, truths, counts = charts.observed_curve(trace, levels_per_bin=8)
-    curves.scatter(
-        levels,
-        truths,
-        s=6 + 120 * np.sqrt(counts / counts.max()),
-        color="#555555",
-        alpha=0.6,
-        linewidths=0,
-        label="the trace",
-        zorder=5,
-    )
+    sizes = 6 + 120 * np.sqrt(counts / counts.max())
+    curves.scatter(levels, truths, sizes, "#555555", alpha=0.6, lw=0, label="the trace", zorder=5)
     # Several curves would hide one another, so the first policy that has one is drawn.
     for name, report in reports.items():
         if curve := report.curve:

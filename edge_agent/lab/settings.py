@@ -1,5 +1,3 @@
-"""The options of `edge-agent replay`, and the prices and policies that follow from them."""
-
 import argparse
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -10,10 +8,10 @@ from msgspec import Meta
 
 from edge_agent.config import PolicySettings, Settings
 from edge_agent.errors import ConfigError
+from edge_agent.formats.options import option, settings_from
 from edge_agent.lab.play import OfflineOptimal
 from edge_agent.lab.trace import ScoreScale, Trace
 from edge_agent.link.pricing import USUAL_CHANNEL_COST
-from edge_agent.options import option, settings_from
 from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy
 
 MAX_SAMPLES = 10_000_000
@@ -22,6 +20,8 @@ REPLAY_POLICIES = (*POLICY_NAMES, OfflineOptimal.name)
 
 @dataclass(frozen=True, kw_only=True)
 class ReplaySettings(PolicySettings):
+    """The options of `edge-agent replay`, and the prices and policies that follow from them."""
+
     policy: tuple[str, ...] = option(
         (),
         "NAME",
@@ -91,11 +91,8 @@ def replay_settings(arguments: argparse.Namespace) -> ReplaySettings:
     """`--config` may be the live agent's own file, which then lends its prices and policy."""
     settings = settings_from(arguments, _WithAgentKeys)
     own = {field.name for field in fields(ReplaySettings)}
-    if all(
-        getattr(settings, field.name) == field.metadata["default"]
-        for field in fields(settings)
-        if field.name not in own
-    ):
+    agents = [field for field in fields(settings) if field.name not in own]
+    if all(getattr(settings, field.name) == field.metadata["default"] for field in agents):
         return settings
     # Replayed results must never land in the live agent's output.
     for name in {"output", "limit"} - set(vars(arguments)):

@@ -16,17 +16,10 @@ def comparison(runs: Sequence[Run]) -> list[list[str]]:
     mean_decimals = _decimals(max(run.cost_per_sample for run in runs), digits=4)
     for run in runs:
         counts = [run.misses, run.false_alarms] if binary else [run.false_alarms]
-        table.append(
-            [
-                run.policy.name,
-                f"{run.offloads:,}",
-                f"{run.offload_share:.1%}",
-                *(f"{count:,.0f}" for count in counts),
-                f"{run.total_cost:,.{decimals}f}",
-                f"{run.cost_per_sample:,.{mean_decimals}f}",
-                f"{run.total_cost - optimum.total_cost:+z,.{decimals}f}",
-            ]
-        )
+        costs = f"{run.total_cost:,.{decimals}f}", f"{run.cost_per_sample:,.{mean_decimals}f}"
+        regret = f"{run.total_cost - optimum.total_cost:+z,.{decimals}f}"
+        offloads = f"{run.offloads:,}", f"{run.offload_share:.1%}"
+        table.append([run.policy.name, *offloads, *(f"{n:,.0f}" for n in counts), *costs, regret])
     return table
 
 

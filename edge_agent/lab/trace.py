@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.lab.names import Names, binary_truth, same_class
+from edge_agent.formats.tables import Table, load_table
+from edge_agent.formats.traces import NO_VALUE
+from edge_agent.lab.names import NameColumn, binary_truth, same_class
 from edge_agent.link.pricing import MAX_CHANNEL_COST
-from edge_agent.outputs.trace_file import NO_VALUE
 from edge_agent.policy import LEVELS
-from edge_agent.tables import Table, open_table
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +62,13 @@ class Trace:
 
 def read_trace(
     path: Path,
-    *,
     positive: Sequence[str] = (),
     scores: ScoreScale | None = None,
     skip_unlabelled: bool = False,
 ) -> Trace:
     """Read `score,label` or `score,prediction,label`, with an optional `cost`."""
-    with open_table(path, ("score", "label"), "trace") as table:
-        columns = _Columns(table)
+    table = load_table(path, ("score", "label"), "trace")
+    columns = _Columns(table)
     if not columns.lines:
         raise ConfigError(f"{path} has a header but no rows")
     level = _levels(columns, scores)
@@ -77,7 +76,7 @@ def read_trace(
     if (wrong := (costs < 0) | (costs > MAX_CHANNEL_COST)).any():
         raise columns.refusal(wrong, f"a cost must be from 0 to {MAX_CHANNEL_COST:g}")
     cost = None if np.isnan(costs).all() else costs
-    labelled = columns.labels.given()
+    labelled = columns.labels.filled()
     if not labelled.all() and not (skip_unlabelled and labelled.any()):
         raise columns.refusal(
             ~labelled,
@@ -86,7 +85,7 @@ def read_trace(
             + (". If a few of its offloads failed, add --skip-unlabelled" * labelled.any().item()),
         )
     row = np.arange(1, len(level) + 1, dtype=np.int32)
-    if columns.predictions.given().any():
+    if columns.predictions.filled().any():
         trace = _many_classes(columns, Trace(level, np.empty(0), cost, row=row), positive)
     else:
         trace = Trace(level, binary_truth(table, columns.labels, positive), cost, row=row)
@@ -102,7 +101,7 @@ class _Columns:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.lines, self.scores, self.costs = array("i"), array("d"), array("d")
-        self.labels, self.predictions = Names(), Names()
+        self.labels, self.predictions = NameColumn(), NameColumn()
         self.percent_signs = False
         score, label = table.places
         prediction, cost = table.find("prediction"), table.find("cost")
@@ -166,15 +165,10 @@ def _many_classes(columns: _Columns, trace: Trace, positive: Sequence[str]) -> T
             "and --positive cannot be applied: record with --positive, or remove that column if "
             "the scores are those of the positive class"
         )
-    if not (given := columns.predictions.given()).all():
-        raise columns.refusal(~given, "the prediction is empty")
+    if not (filled := columns.predictions.filled()).all():
+        raise columns.refusal(~filled, "the prediction is empty")
     predicted, label = columns.predictions.codes(), columns.labels.codes()
     local, true = columns.predictions.names(), columns.labels.names()
     right = same_class(columns.table, columns.predictions, columns.labels)
-    return replace(
-        trace,
-        truth=right.astype(np.float64),
-        predicted=predicted,
-        label=np.where(right, predicted, label + len(local)),
-        classes=(*local, *true),
-    )
+    label, truth = np.where(right, predicted, label + len(local)), right.astype(np.float64)
+    return replace(trace, truth=truth, predicted=predicted, label=label, classes=(*local, *true))

@@ -1,5 +1,3 @@
-"""When to stop trying a failing server, and when to try it again. The caller supplies the time."""
-
 import random
 
 from edge_agent.link.failure import LinkError
@@ -8,11 +6,13 @@ FAILURES_TO_OPEN = 5
 # A server that turns down single samples is up, so it takes a longer run of those.
 REJECTIONS_TO_OPEN = 20
 FIRST_BACKOFF_S = 1.0
-LONGEST_BACKOFF_S = 60.0
-LONGEST_RETRY_AFTER_S = 3600.0
+MAX_BACKOFF_S = 60.0
+MAX_RETRY_AFTER_S = 3600.0
 
 
 class Breaker:
+    """Decides when to leave a failing server alone, and when to try again. It has no clock."""
+
     def __init__(self) -> None:
         # Unseeded, so that a fleet which shares a seed does not return in step.
         self._jitter = random.Random()
@@ -54,10 +54,10 @@ class Breaker:
         tripped = self._failures >= FAILURES_TO_OPEN or self._rejections >= REJECTIONS_TO_OPEN
         # Requests that were already in flight when it opened say nothing new.
         if tripped and (probe or not self.is_open):
-            self._backoff_s = min(max(2 * self._backoff_s, FIRST_BACKOFF_S), LONGEST_BACKOFF_S)
+            self._backoff_s = min(max(2 * self._backoff_s, FIRST_BACKOFF_S), MAX_BACKOFF_S)
             self._pause(now_s, self._backoff_s * self._jitter.uniform(0.5, 1))
         if error.retry_after_s is not None:
-            asked_s = min(error.retry_after_s, LONGEST_RETRY_AFTER_S)
+            asked_s = min(error.retry_after_s, MAX_RETRY_AFTER_S)
             self._pause(now_s, asked_s * self._jitter.uniform(1, 1.25))
 
     def _pause(self, now_s: float, duration_s: float) -> None:

@@ -7,13 +7,13 @@ import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
 from edge_agent.errors import ConfigError
 from edge_agent.link.clock import ClockState, SteadyClock
-from edge_agent.store import DamagedError, Store
+from edge_agent.status.document import CapStatus
+from edge_agent.storage.store import DamagedError, Store
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ _CAP = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*([a-z]*?)\s*(?:/|per\s|an?\s)\s*(hour
 
 @dataclass(frozen=True)
 class Cap:
+    """The most that may be spent in any stretch of one period."""
+
     amount: int
     unit: str
     """`offloads` or `bytes`."""
@@ -92,6 +94,13 @@ class _Meter:
     def observed_s(self, now_s: float) -> float:
         return min(max(now_s - self.usage.since_s, 1e-3), PERIODS_S[self.cap.period])
 
+    def status(self, now_s: float) -> CapStatus:
+        cap, used = self.cap, self.used
+        projected = round(used * PERIODS_S[cap.period] / self.observed_s(now_s))
+        return CapStatus(
+            cap.unit, cap.period, cap.amount, used, max(cap.amount - used, 0), projected
+        )
+
     def affordable_per_sample(self, now_s: float, samples_left: float) -> float:
         """The most that each sample may spend without running dry before old spending expires."""
         samples_per_s = sum(self.usage.samples.values()) / self.observed_s(now_s)
@@ -106,11 +115,17 @@ class _Meter:
 
 
 class Budget:
-    """Thread-safe. With no caps it allows everything, and only counts."""
+    """Grants offloads and bytes within the caps. With none it only counts. Thread-safe.
+
+    Only `claim` and `save` ever wait for the disk.
+    """
 
     def __init__(self, caps: Sequence[Cap], store: Store | None = None) -> None:
+        self.has_caps = bool(caps)
         self._store = store if caps else None
         self._lock = threading.Lock()
+        self._claiming = threading.Lock()
+        """It is held through a write to the disk, which `_lock` never is."""
         self._clock = SteadyClock()
         self._usage: dict[str, _Usage] = {}
         lost = not self._load()
@@ -126,26 +141,26 @@ class Budget:
         self.offloads_sent = 0
         self.bytes_sent = 0
 
-    @property
-    def has_caps(self) -> bool:
-        return bool(self._meters)
-
     def claim(self, offloads: int, size_bytes: int) -> bool:
         """Spend this much if every cap allows it."""
-        with self._lock:
-            wants = self._amounts(offloads, size_bytes)
-            # With no offloads left, even meeting the server is wasted.
-            if any(meter.used + max(amount, 1) > meter.cap.amount for meter, amount in wants):
-                return False
+        with self._claiming:
+            with self._lock:
+                wants = self._amounts(offloads, size_bytes)
+                # With no offloads left, even the server's description would be wasted.
+                if any(meter.used + max(amount, 1) > meter.cap.amount for meter, amount in wants):
+                    return False
             if self._store and not self._lease(wants):
                 return False
-            self._spend(offloads, size_bytes)
+            self.correct(offloads, size_bytes)
             return True
 
     def correct(self, offloads: int, size_bytes: int) -> None:
         """Add the difference between what an exchange used and what it claimed."""
         with self._lock:
-            self._spend(offloads, size_bytes)
+            self.offloads_sent += offloads
+            self.bytes_sent += size_bytes
+            for meter, amount in self._amounts(offloads, size_bytes):
+                meter.add(amount)
 
     def pace(self, new_samples: int, samples_left: int | None) -> float | None:
         """Count samples, and return the share of coming ones that can be offloaded, if known."""
@@ -160,27 +175,13 @@ class Budget:
                     share = min(share, meter.affordable_per_sample(now_s, left) / each)
             return share if share < 1 else None
 
-    def status(self) -> list[dict[str, Any]]:
-        """Per cap: what the last period used, what is left, and a period's use at this rate."""
+    def status(self) -> list[CapStatus]:
         with self._lock:
-            now_s = self._clock.now_s()
-            return [
-                {
-                    "unit": meter.cap.unit,
-                    "period": meter.cap.period,
-                    "cap": meter.cap.amount,
-                    "used": meter.used,
-                    "left": max(meter.cap.amount - meter.used, 0),
-                    "projected": round(
-                        meter.used * PERIODS_S[meter.cap.period] / meter.observed_s(now_s)
-                    ),
-                }
-                for meter in self._advanced()
-            ]
+            return [meter.status(self._clock.now_s()) for meter in self._advanced()]
 
     def save(self, *, final: bool) -> None:
         """Store the time that has passed. A final save also hands back what was leased."""
-        with self._lock:
+        with self._claiming:
             if final:
                 for meter in self._meters:
                     meter.usage.lease = 0
@@ -193,12 +194,6 @@ class Budget:
 
     def _amounts(self, offloads: int, size_bytes: int) -> list[tuple[_Meter, int]]:
         return [(m, size_bytes if m.cap.unit == "bytes" else offloads) for m in self._advanced()]
-
-    def _spend(self, offloads: int, size_bytes: int) -> None:
-        self.offloads_sent += offloads
-        self.bytes_sent += size_bytes
-        for meter, amount in self._amounts(offloads, size_bytes):
-            meter.add(amount)
 
     def _lease(self, wants: list[tuple[_Meter, int]]) -> bool:
         if all(amount <= meter.usage.lease for meter, amount in wants):
@@ -213,10 +208,9 @@ class Budget:
         return False
 
     def _write(self) -> bool:
-        saved = _Saved(self._clock.state(), self._usage)
-        return self._store is not None and self._store.write(
-            msgspec.to_builtins(saved, str_keys=True)
-        )
+        with self._lock:
+            saved = msgspec.to_builtins(_Saved(self._clock.state(), self._usage), str_keys=True)
+        return self._store is not None and self._store.write(saved)
 
     def _load(self) -> bool:
         """Return False if spending was stored but cannot be read."""

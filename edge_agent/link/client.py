@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from edge_agent.access import TOKEN_VARIABLE
 from edge_agent.errors import SampleError
-from edge_agent.link import wire
+from edge_agent.formats import wire
 from edge_agent.link.budget import Budget
 from edge_agent.link.dialect import Dialect
 from edge_agent.link.failure import LinkError
 from edge_agent.link.transport import Request, Response, Transport
 from edge_agent.records import Sample
+from edge_agent.system.access import TOKEN_VARIABLE
 
 MAX_INFO_BYTES = 2_000_000
 INFO_LIFETIME_S = 86_400
@@ -28,18 +28,20 @@ EXCHANGE_OVERHEAD_BYTES = 400
 TLS_HANDSHAKE_BYTES = 6000
 COMMON_HEADER_BYTES = 200
 # The budget sets this much aside for a reply before the request leaves.
-LEAST_REPLY_BYTES, SCORE_BYTES = 2000, 32
+MIN_REPLY_BYTES, SCORE_BYTES = 2000, 32
 
 
 class Answer(NamedTuple):
+    """A reply, with what it took to get it."""
+
     reply: wire.Reply
     size_bytes: int
-    """The request and its reply."""
+    """The size counts the request and its reply."""
     round_trip_s: float
 
 
 class Client:
-    """Shared by the link's threads, each of which brings its own transport."""
+    """Talks to the server within the budget. Each thread that calls it brings a transport."""
 
     def __init__(
         self,
@@ -55,13 +57,13 @@ class Client:
         self._info_lock = threading.Lock()
         self._info_expires_s = self._recheck_at_s = 0.0
         self._labels: frozenset[str] = frozenset()
-        self._reply_allowance_bytes = LEAST_REPLY_BYTES
+        self._reply_allowance_bytes = MIN_REPLY_BYTES
         self.info: wire.Info | None = None
 
     def ask(self, transport: Transport, sample: Sample) -> Answer:
         """Return the server's answer, or raise LinkError."""
         try:
-            self.meet(transport)
+            self.fetch_info(transport)
         except LinkError as error:
             # A budget too small for the server's description may still cover a sample.
             if error.reason != "budget":
@@ -81,27 +83,29 @@ class Client:
                 self.forget_info()
             raise
         self._allow_reply(response.size_bytes)
-        if self._labels and reply.label not in self._labels:
-            # The server may have been restarted with another model, between two samples.
-            self._info_expires_s = min(self._info_expires_s, self._recheck_at_s)
-            if time.monotonic() >= self._info_expires_s:
-                self._recheck_at_s = time.monotonic() + RECHECK_INTERVAL_S
-                self.meet(transport)
         return Answer(reply, _size_bytes(request) + response.size_bytes, round_trip_s)
 
-    def meet(self, transport: Transport) -> None:
+    def recheck_info(self, transport: Transport, reply: wire.Reply) -> None:
+        """A class that the server did not list may mean that it now runs another model."""
+        is_unlisted = self._labels and reply.label not in self._labels
+        if is_unlisted and time.monotonic() >= self._recheck_at_s:
+            self._recheck_at_s = time.monotonic() + RECHECK_INTERVAL_S
+            self.forget_info()
+            self.fetch_info(transport)
+
+    def fetch_info(self, transport: Transport) -> None:
         """Ask the server to describe itself, unless it has lately. It need not be able to."""
         with self._info_lock:
             if time.monotonic() < self._info_expires_s:
                 return
-            if info := self._dialect.meet(partial(self._fetch, transport)):
+            if info := self._dialect.fetch_info(partial(self._fetch, transport)):
                 self._on_info(info)
                 self.info, self._labels = info, frozenset(info.labels or ())
-                self._allow_reply(LEAST_REPLY_BYTES + SCORE_BYTES * len(info.labels or ()))
+                self._allow_reply(MIN_REPLY_BYTES + SCORE_BYTES * len(info.labels or ()))
             self._info_expires_s = time.monotonic() + INFO_LIFETIME_S
 
     def forget_info(self) -> None:
-        """The server that comes back may run another model."""
+        """Have the description fetched again, since the server may now run another model."""
         self._info_expires_s = 0.0
 
     def _allow_reply(self, size_bytes: int) -> None:
@@ -149,8 +153,8 @@ class Client:
             self._reply_allowance_bytes if offloads else self._dialect.usual_info_bytes
         )
         max_reply_bytes = self._dialect.max_reply_bytes if offloads else MAX_INFO_BYTES
-        most_bytes = _metered(sent_bytes + allowance_bytes) + handshake_bytes
-        if not self._budget.claim(offloads, most_bytes):
+        max_bytes = _metered(sent_bytes + allowance_bytes) + handshake_bytes
+        if not self._budget.claim(offloads, max_bytes):
             raise LinkError("budget", "the budget is spent")
         connections_before = transport.connections_made
         try:
@@ -159,13 +163,13 @@ class Client:
             transport.close()
             if not error.sent:
                 connected = transport.connections_made > connections_before
-                self._budget.correct(-offloads, handshake_bytes * connected - most_bytes)
+                self._budget.correct(-offloads, handshake_bytes * connected - max_bytes)
             elif transport.received_bytes > allowance_bytes:
                 self._budget.correct(0, _metered(transport.received_bytes - allowance_bytes))
             raise
         used_bytes = _metered(sent_bytes + response.size_bytes)
         used_bytes += handshake_bytes * (transport.connections_made - connections_before)
-        self._budget.correct(0, used_bytes - most_bytes)
+        self._budget.correct(0, used_bytes - max_bytes)
         return response
 
 
@@ -190,8 +194,5 @@ def _status_error(response: Response) -> LinkError:
         return LinkError("malformed", f"{detail}, a redirect, which is never followed")
     with contextlib.suppress(msgspec.DecodeError):
         detail += f" ({wire.decode(response.body, wire.Refusal).error[:200]!r})"
-    if status in (429, 503):
-        reason = "overloaded"
-    else:
-        reason = "rejected" if 400 <= status < 500 else "error"
+    reason = "overloaded" if status in (429, 503) else "rejected" if status // 100 == 4 else "error"
     return LinkError(reason, detail, retry_after_s=response.retry_after_s)

@@ -11,6 +11,8 @@ SYNCHRONIZED = Path("/run/systemd/timesync/synchronized")
 
 
 class ClockState(msgspec.Struct, frozen=True):
+    """What a `SteadyClock` needs to carry on after a restart."""
+
     now_s: float
     boot_id: str
     uptime_s: float
@@ -20,7 +22,7 @@ class ClockState(msgspec.Struct, frozen=True):
 
 
 class SteadyClock:
-    """Never runs ahead of real time. Time switched off counts once the wall clock is right."""
+    """A clock that is never fast. It counts time switched off once the wall clock is right."""
 
     def __init__(self) -> None:
         self._boot_id = BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""

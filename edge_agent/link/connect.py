@@ -8,28 +8,35 @@ from urllib.parse import urlsplit
 
 import requests
 
-from edge_agent.access import TOKEN_VARIABLE, mask_secrets, read_token
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
-from edge_agent.link import wire
+from edge_agent.formats import wire
+from edge_agent.formats.escaping import mask_secrets
 from edge_agent.link.budget import Budget
 from edge_agent.link.client import Client
 from edge_agent.link.dialect import Dialect, NativeDialect
 from edge_agent.link.link import Link
 from edge_agent.link.transport import Transport
 from edge_agent.model.classifier import Classifier
-from edge_agent.observer import Observer
+from edge_agent.model.task import Task
+from edge_agent.system.access import TOKEN_VARIABLE, read_token
 
 
 def open_link(
-    settings: Settings, observer: Observer, budget: Budget, on_fatal: Callable[[Exception], None]
+    settings: Settings,
+    classifier: Classifier,
+    task: Task,
+    budget: Budget,
+    on_fatal: Callable[[Exception], None],
+    keep_waiting: Callable[[], bool] = lambda: True,
 ) -> Link:
     def on_info(info: wire.Info) -> None:
-        _require_same_kind(observer.classifier, info)
-        observer.task.meet_server(info.labels)
+        _require_same_kind(classifier, info)
+        task.check_server_classes(info.labels)
 
-    client = Client(_dialect_for(settings, observer), budget, settings.deadline, on_info)
-    return Link(client, transport_maker(settings), settings.deadline, settings.in_flight, on_fatal)
+    client = Client(_dialect_for(settings, classifier, task), budget, settings.deadline, on_info)
+    transports = transport_maker(settings)
+    return Link(client, transports, settings.deadline, settings.in_flight, on_fatal, keep_waiting)
 
 
 def _require_same_kind(classifier: Classifier, info: wire.Info) -> None:
@@ -41,19 +48,19 @@ def _require_same_kind(classifier: Classifier, info: wire.Info) -> None:
         )
 
 
-def _dialect_for(settings: Settings, observer: Observer) -> Dialect:
+def _dialect_for(settings: Settings, classifier: Classifier, task: Task) -> Dialect:
     url = server_url(settings)
     if settings.speaks_open_inference:
         from edge_agent.link.open_inference import OpenInferenceDialect
 
-        return OpenInferenceDialect(url, observer.classifier, settings)
+        return OpenInferenceDialect(url, classifier, settings)
     for name in ("server_labels", "server_mean", "server_std", "server_input"):
         if getattr(settings, name):
             raise ConfigError(
                 f"--{name.replace('_', '-')} is for a URL that ends in /v2/models/NAME: remove it, "
                 "since edge-server knows its own model"
             )
-    return NativeDialect(url, observer.classifier, observer.pricing.costs)
+    return NativeDialect(url, classifier, task.costs)
 
 
 def server_url(settings: Settings) -> str:

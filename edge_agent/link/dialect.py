@@ -1,30 +1,32 @@
-"""How samples become requests and replies become answers, for one kind of server."""
-
 from collections.abc import Sequence
 from typing import Protocol
+from urllib.parse import quote
 
 import msgspec
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.link import wire
+from edge_agent.formats import wire
+from edge_agent.formats.tables import column_places, finite_number
 from edge_agent.link.transport import Request
 from edge_agent.model.classifier import Classifier
 from edge_agent.model.upload import encode_upload
 from edge_agent.policy import Costs
-from edge_agent.records import Row, Sample, finite_number
-from edge_agent.tables import column_places
+from edge_agent.records import Row, Sample
 
 
 class Fetch(Protocol):
-    def __call__(self, url: str, kind: type[wire.Message]) -> wire.Message | None:
-        """GET a message, or None if the server answers with anything else."""
+    """GETs a message, or gives None if the server answers with anything else."""
+
+    def __call__(self, url: str, kind: type[wire.Message]) -> wire.Message | None: ...
 
 
 class Dialect(Protocol):
+    """How samples become requests and replies become answers, for one kind of server."""
+
     max_reply_bytes: int
     usual_info_bytes: int
 
-    def meet(self, fetch: Fetch) -> wire.Info | None:
+    def fetch_info(self, fetch: Fetch) -> wire.Info | None:
         """Find out what the server takes."""
 
     def request(self, sample: Sample, info: wire.Info | None) -> Request: ...
@@ -48,9 +50,9 @@ class NativeDialect:
         self._info_url = base_url + wire.INFO_PATH
         self._classify_url = base_url + wire.CLASSIFY_PATH
         self._features = classifier.features or ()
-        self._region = classifier.fit.region if classifier.fit else None
+        self._region = classifier.region
 
-    def meet(self, fetch: Fetch) -> wire.Info | None:
+    def fetch_info(self, fetch: Fetch) -> wire.Info | None:
         return fetch(self._info_url, wire.Info)
 
     def request(self, sample: Sample, info: wire.Info | None) -> Request:
@@ -62,7 +64,7 @@ class NativeDialect:
             body, content_type = encode_upload(sample.payload, self._region, info, sample.squashed)
         headers = self._headers | {
             "Content-Type": content_type,
-            wire.SAMPLE_ID_HEADER: wire.encode_sample_id(sample.id),
+            wire.SAMPLE_ID_HEADER: quote(sample.id, safe="/", errors="replace"),
         }
         return Request("POST", self._classify_url, body, headers)
 

@@ -1,7 +1,6 @@
-"""Why an offload gave no answer."""
-
-
 class LinkError(Exception):
+    """Why an offload gave no answer."""
+
     def __init__(
         self,
         reason: str,

@@ -2,13 +2,12 @@
 
 import contextlib
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any, TypeAlias
+from typing import Any, Literal
 
 from edge_agent.link.breaker import Breaker
 from edge_agent.link.client import Answer, Client
@@ -16,15 +15,16 @@ from edge_agent.link.failure import LinkError
 from edge_agent.link.transport import Transport
 from edge_agent.link.window import Window
 from edge_agent.records import Sample
+from edge_agent.status.document import LinkStatus
+from edge_agent.system.logs import WarnOnce
 
 log = logging.getLogger(__name__)
 
-Ending: TypeAlias = Answer | LinkError
-
-LONGEST_GREETING_S = 1.0
+MAX_INFO_WAIT_S = 1.0
 COMPLAINT_INTERVAL_S = 600
 # These endings are the agent's own doing and say nothing about the server.
 _LOCAL_REASONS = ("budget", "shutdown")
+_NEED_A_PERSON = ("unauthorized", "tls")
 
 
 @dataclass(eq=False)
@@ -36,16 +36,23 @@ class _Worker:
 @dataclass(eq=False)
 class _Job:
     sample: Sample | None
-    """None only meets the server."""
-    done: Callable[[Ending | None], None]
+    """A job without a sample only fetches the server's description."""
+    done: Callable[[Any], None]
     worker: _Worker
     deadline_at_s: float
     probe: bool
     load: int
+    answer: Answer | None = None
+    """Once it is here it has been paid for, and no later failure may replace it."""
     ended: bool = False
 
 
 class Link:
+    """Runs offloads on threads of their own, within a window, a breaker and a deadline.
+
+    While a sample waits for a free slot, `keep_waiting` is asked twice a second whether it should.
+    """
+
     def __init__(
         self,
         client: Client,
@@ -53,12 +60,14 @@ class Link:
         deadline_s: float,
         max_in_flight: int,
         on_fatal: Callable[[Exception], None],
+        keep_waiting: Callable[[], bool],
     ) -> None:
         self._client = client
         self._make_transport = make_transport
         self._deadline_s = deadline_s
         self._max_in_flight = max_in_flight
         self._on_fatal = on_fatal
+        self._keep_waiting = keep_waiting
         self._window = Window(max_in_flight, deadline_s)
         self._breaker = Breaker()
         self._changed = threading.Condition()
@@ -68,28 +77,24 @@ class Link:
         self._idle: list[_Worker] = []
         self._closed = threading.Event()
         self._last_error: LinkError | None = None
-        self._complained_at_s: dict[str, float] = {}
+        self._warn = WarnOnce(__name__, COMPLAINT_INTERVAL_S)
         self._round_trip_s: float | None = None
         threading.Thread(target=self._enforce_deadlines, name="deadlines", daemon=True).start()
 
-    def greet(self) -> None:
-        """Meet the server now if it is quick, so that a mismatch shows before the first result."""
+    def fetch_info(self) -> None:
+        """Wait briefly for the server's description, so that a mismatch shows before any result."""
         with self._changed:
             self._start(None, lambda ending: None)
-        self.drain(LONGEST_GREETING_S)
+        self.drain(MAX_INFO_WAIT_S)
 
     def submit(
-        self, sample: Sample, done: Callable[[Any], None], keep_waiting: Callable[[], bool] | None
+        self, sample: Sample, done: Callable[[Answer | LinkError], None], *, live: bool = False
     ) -> None:
-        """Offload the sample, and call `done` once with its Ending, on any thread.
-
-        While no slot is free, `keep_waiting` is asked twice a second whether to wait for one.
-        A live frame gives None, and never waits.
-        """
+        """Offload the sample, and call `done` once, on any thread. A `live` frame never waits."""
         with self._changed:
             while not (refusal := self._refusal()) and len(self._jobs) >= self._window.size:
-                if not (keep_waiting and keep_waiting()):
-                    refusal = LinkError("shutdown" if keep_waiting else "busy", "no slot is free")
+                if live or not self._keep_waiting():
+                    refusal = LinkError("busy" if live else "shutdown", "no slot is free")
                     break
                 self._changed.wait(0.5)
             if refusal is None:
@@ -112,7 +117,8 @@ class Link:
         for worker in self._workers:
             worker.jobs.put(None)
 
-    def health(self) -> dict[str, Any]:
+    def status(self) -> LinkStatus:
+        state: Literal["untried", "up", "failing", "down"]
         with self._changed:
             retry_in_s = max(0.0, self._breaker.retry_at_s - time.monotonic())
             if self._breaker.is_open or retry_in_s:
@@ -121,23 +127,15 @@ class Link:
                 state = "failing"
             else:
                 state = "untried" if self._round_trip_s is None else "up"
-            return {
-                "state": state,
-                "in_flight": len(self._jobs),
-                "round_trip_s": self._round_trip_s,
-                "retry_in_s": retry_in_s,
-                "problem": str(self._last_error) if self._last_error else None,
-            }
+            problem = str(self._last_error) if self._last_error else None
+            return LinkStatus(state, len(self._jobs), self._round_trip_s, retry_in_s, problem)
 
     def _refusal(self) -> LinkError | None:
         if self._closed.is_set():
             return LinkError("shutdown", "the agent is stopping")
         if not self._breaker.allows(time.monotonic()):
-            cause = self._last_error.reason if self._last_error else None
-            needs_a_person = cause in ("unauthorized", "tls")
-            return LinkError(
-                cause if cause and needs_a_person else "offline", "the link is resting"
-            )
+            cause = self._last_error.reason if self._last_error else ""
+            return LinkError(cause if cause in _NEED_A_PERSON else "offline", "the link is resting")
         # A name look-up cannot be cut short, so threads may outlive their jobs, up to this bound.
         if not self._idle and len(self._workers) >= 2 * self._max_in_flight + 2:
             return LinkError("offline", "name look-ups are hanging")
@@ -162,16 +160,19 @@ class Link:
                 self._end(job, self._attempt(job), cut=False)
                 del job  # An idle thread must not hold a frame.
 
-    def _attempt(self, job: _Job) -> Ending | None:
+    def _attempt(self, job: _Job) -> Answer | LinkError | None:
         try:
             if job.sample is None:
-                self._client.meet(job.worker.transport)
+                self._client.fetch_info(job.worker.transport)
                 return None
-            return self._client.ask(job.worker.transport, job.sample)
+            job.answer = self._client.ask(job.worker.transport, job.sample)
+            self._client.recheck_info(job.worker.transport, job.answer.reply)
+            return job.answer
         except LinkError as error:
             # Its traceback would keep the sample alive for as long as it is the last error.
             return LinkError(error.reason, str(error), retry_after_s=error.retry_after_s)
         except Exception as error:
+            job.answer = None
             self._on_fatal(error)
             return LinkError("shutdown", "the agent is stopping")
 
@@ -187,17 +188,22 @@ class Link:
                 del job
                 time.sleep(min(wait_s, 1.0))
 
-    def _end(self, job: _Job, ending: Ending | None, *, cut: bool) -> None:
+    def _end(self, job: _Job, ending: Answer | LinkError | None, *, cut: bool) -> None:
         """The worker and the deadline both come here; the first of them ends the job."""
         with self._changed:
-            first, job.ended = not job.ended, True
+            first, job.ended, ending = not job.ended, True, job.answer or ending
             if not cut:
                 self._idle.append(job.worker)
             elif first:
                 job.worker.transport.cut()
             if not first:
                 return
-            self._take_note(job, ending)
+            if isinstance(ending, Answer):
+                self._note_answer(job, ending)
+            elif ending is None or ending.reason in _LOCAL_REASONS:
+                self._breaker.withdraw(job.probe)
+            else:
+                self._note_failure(job, ending)
         try:
             job.done(ending)
         except Exception as error:
@@ -205,14 +211,6 @@ class Link:
         with self._changed:
             self._jobs.remove(job)
             self._changed.notify_all()
-
-    def _take_note(self, job: _Job, ending: Ending | None) -> None:
-        if isinstance(ending, Answer):
-            self._note_answer(job, ending)
-        elif ending is None or ending.reason in _LOCAL_REASONS:
-            self._breaker.withdraw(job.probe)
-        else:
-            self._note_failure(job, ending)
 
     def _note_answer(self, job: _Job, answer: Answer) -> None:
         if self._breaker.is_open:
@@ -225,13 +223,11 @@ class Link:
         self._window.note_answer(answer.round_trip_s, job.load)
 
     def _note_failure(self, job: _Job, error: LinkError) -> None:
-        now_s, was_open = time.monotonic(), self._breaker.is_open
-        self._breaker.fail(error, job.probe, now_s)
+        was_open = self._breaker.is_open
+        self._breaker.fail(error, job.probe, time.monotonic())
         self._last_error = error
         if error.reason in ("timeout", "overloaded"):
             self._window.note_congestion()
-        if now_s - self._complained_at_s.get(error.reason, -math.inf) >= COMPLAINT_INTERVAL_S:
-            self._complained_at_s[error.reason] = now_s
-            log.warning("cannot offload: %s", error)
+        self._warn("cannot offload: %s", error, cause=error.reason)
         if self._breaker.is_open and not was_open:
             log.warning("answering locally until the server is back")

@@ -1,8 +1,3 @@
-"""Offloading straight to Triton, KServe, MLServer or OpenVINO Model Server.
-
-They run a bare model, so the agent does their preprocessing and names their classes.
-"""
-
 import math
 import re
 from collections import defaultdict
@@ -14,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.config import Settings
-from edge_agent.errors import ConfigError
-from edge_agent.link import tensors, wire
+from edge_agent.errors import ConfigError, refusals_about
+from edge_agent.formats import wire
+from edge_agent.formats.text import read_text
+from edge_agent.link import tensors
 from edge_agent.link.dialect import Fetch
 from edge_agent.link.failure import LinkError
 from edge_agent.link.transport import Request
@@ -28,15 +25,19 @@ from edge_agent.model.outputs import probabilities_from_scores
 from edge_agent.model.runtime import Normalisation, TensorSpec
 from edge_agent.model.upload import encode_upload
 from edge_agent.records import Sample
-from edge_agent.text import read_text
 
 Encoder = Callable[[Any], NDArray[Any] | bytes]
 
-_GIVEN_INPUT = re.compile(r"(\S+)\s+(\w+)\s+\[?(-?\d+(?:[x,\s]+-?\d+)*)\]?")
+_STATED_INPUT = re.compile(r"(\S+)\s+(\w+)\s+\[?(-?\d+(?:[x,\s]+-?\d+)*)\]?")
 _INPUT_REMEDY = "give --server-input its name, type and shape, such as 'input FP32 1x3x224x224'"
 
 
 class OpenInferenceDialect:
+    """Offloading straight to Triton, KServe, MLServer or OpenVINO Model Server.
+
+    They run a bare model, so the agent does their preprocessing and names their classes.
+    """
+
     max_reply_bytes = 2_000_000
     usual_info_bytes = 2000
 
@@ -44,19 +45,19 @@ class OpenInferenceDialect:
         self._model_url = url.rstrip("/").removesuffix("/infer")
         self._classifier = classifier
         self._settings = settings
-        self._given_input = _parse_input(settings.server_input) if settings.server_input else None
+        self._stated_input = _parse_input(settings.server_input) if settings.server_input else None
         self._labels = None
         if settings.server_labels:
             self._labels = parse_labels(read_text(settings.server_labels, "server's label file"))
         self._plan: tuple[tensors.TensorMetadata, Encoder, bool] | None = None
 
-    def meet(self, fetch: Fetch) -> wire.Info | None:
+    def fetch_info(self, fetch: Fetch) -> wire.Info | None:
         model = fetch(self._model_url, tensors.ModelMetadata)
         if model is None:
             raise LinkError("error", "the server shows no such model: check its name and the token")
         server = fetch(self._model_url.rpartition("/models/")[0], tensors.ServerMetadata)
         binary = server is not None and tensors.BINARY_EXTENSION in server.extensions
-        inputs = [self._given_input] if self._given_input else model.inputs or []
+        inputs = [self._stated_input] if self._stated_input else model.inputs or []
         if len(inputs) != 1:
             raise ConfigError(f"the server's model lists {len(inputs)} inputs: {_INPUT_REMEDY}")
         name, datatype, shape = msgspec.structs.astuple(inputs[0])
@@ -64,15 +65,13 @@ class OpenInferenceDialect:
         spec = tensors.TensorMetadata(
             name, datatype, [1, *shape[1:]] if shape[:1] == [-1] else shape
         )
-        try:
+        with refusals_about("cannot use the server's model"):
             self._plan = spec, self._encoder(spec), binary
-        except ConfigError as error:
-            raise ConfigError(f"cannot use the server's model: {error}") from error
         return wire.Info(labels=self._labels)
 
     def request(self, sample: Sample, info: wire.Info | None) -> Request:
         if self._plan is None:
-            raise LinkError("budget", "the budget did not cover meeting the server")
+            raise LinkError("budget", "the budget did not cover the server's description")
         spec, encode, binary = self._plan
         url = self._model_url + "/infer"
         return tensors.infer_request(url, spec, encode(sample.payload), binary=binary)
@@ -95,9 +94,8 @@ class OpenInferenceDialect:
             return self._from_index(values)
         probabilities = probabilities_from_scores(values)
         scores: dict[str, float] = defaultdict(float)
-        for name, chance in zip(
-            self._names(len(probabilities)), probabilities.tolist(), strict=True
-        ):
+        names = self._names(len(probabilities))
+        for name, chance in zip(names, probabilities.tolist(), strict=True):
             scores[name] += chance
         label = max(scores, key=scores.__getitem__)
         return wire.Reply(label, scores[label], scores=scores)
@@ -134,8 +132,8 @@ class OpenInferenceDialect:
         tensor = TensorSpec(tuple(spec.shape), np.dtype(tensors.NUMBER_TYPES[spec.datatype]))
         layout = image_layout(tensor.shape)
         if fit and layout:
-            given = Normalisation(self._settings.server_mean, self._settings.server_std)
-            normalisation = settle_remote_normalisation(tensor, given, layout.channels)
+            stated = Normalisation(self._settings.server_mean, self._settings.server_std)
+            normalisation = settle_remote_normalisation(tensor, stated, layout.channels)
             size, is_grey = (layout.width, layout.height), layout.channels == 1
             their_fit = ImageFit(size, self._settings.server_resize, fit.region, is_grey)
             images = ImageEncoder(tensor, layout, normalisation)
@@ -148,7 +146,7 @@ class OpenInferenceDialect:
 
 
 def _parse_input(text: str) -> tensors.TensorMetadata:
-    match = _GIVEN_INPUT.fullmatch(text.strip())
+    match = _STATED_INPUT.fullmatch(text.strip())
     if not match:
         raise ConfigError(f"server_input cannot be {text:.80}: {_INPUT_REMEDY}")
     shape = [int(size) for size in re.findall(r"-?\d+", match[3])]

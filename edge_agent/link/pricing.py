@@ -1,20 +1,16 @@
-"""What an offload cost: by the user's prices, or else by the server's word."""
-
 from __future__ import annotations
 
 import dataclasses
-import logging
 from typing import TYPE_CHECKING
 
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
 from edge_agent.link.tariff import Tariff
 from edge_agent.policy import Costs
+from edge_agent.system.logs import WarnOnce
 
 if TYPE_CHECKING:
     from edge_agent.link.client import Answer
-
-log = logging.getLogger(__name__)
 
 MAX_CHANNEL_COST = 1e12
 # For the line at start-up, before anything has been measured.
@@ -24,12 +20,14 @@ USUAL_ROUND_TRIP_S = 0.2
 
 
 class Pricing:
+    """What an offload cost: by the user's prices, or else by the server's word."""
+
     def __init__(self, settings: Settings, binary: bool) -> None:
         costs = settings.costs(binary)
         prices = (costs.offload, settings.cost_per_mb, settings.cost_per_second)
         self.by_server = all(price is None for price in prices)
         tariff = self._tariff = Tariff(*(price or 0.0 for price in prices))
-        self._warned = False
+        self._warn = WarnOnce(__name__)
         if settings.cost_offload == "server" and not self.by_server:
             raise ConfigError(
                 "--cost-offload server cannot be mixed with --cost-per-mb or --cost-per-second: "
@@ -73,9 +71,7 @@ class Pricing:
         cost = answer.reply.channel_cost
         if cost is not None and 0 <= cost <= MAX_CHANNEL_COST:
             return cost
-        if not self._warned:
-            self._warned = True
-            log.warning("the server reported no usable channel cost: set --cost-offload to a price")
+        self._warn("the server reported no usable channel cost: set --cost-offload to a price")
         return None
 
 

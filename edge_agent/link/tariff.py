@@ -1,9 +1,9 @@
-"""The price of an offload from its size and duration, whichever side measures them."""
-
 from typing import NamedTuple
 
 
 class Tariff(NamedTuple):
+    """The price of an offload from its size and duration, whichever side measures them."""
+
     per_request: float
     per_mb: float
     per_second: float

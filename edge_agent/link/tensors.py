@@ -15,27 +15,35 @@ NUMBER_TYPES = {"UINT8": "u1", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"}
 
 
 class TensorMetadata(Struct, frozen=True):
+    """One input of a model."""
+
     name: str
     datatype: str
     shape: list[int]
 
 
 class ModelMetadata(Struct, frozen=True):
+    """What a server tells about one model."""
+
     name: str
     inputs: list[TensorMetadata] | None = None
 
 
 class ServerMetadata(Struct, frozen=True):
+    """What a server tells about itself."""
+
     extensions: list[str] = []
 
 
-class OutputTensor(Struct, frozen=True):
+class _OutputTensor(Struct, frozen=True):
     datatype: str
     data: list[Any]
 
 
 class InferenceResponse(Struct, frozen=True):
-    outputs: list[OutputTensor]
+    """A model's outputs for one request."""
+
+    outputs: list[_OutputTensor]
 
 
 def infer_request(

@@ -18,6 +18,8 @@ _PIECE_BYTES = 16_384
 
 
 class Request(NamedTuple):
+    """What is sent, apart from the token."""
+
     method: str
     url: str
     body: bytes = b""
@@ -25,10 +27,12 @@ class Request(NamedTuple):
 
 
 class Response(NamedTuple):
+    """A whole reply, whatever its status."""
+
     status: int
     body: bytes
     size_bytes: int
-    """The body and its headers."""
+    """The size counts the body and its headers."""
     retry_after_s: float | None
 
 
@@ -39,7 +43,7 @@ class _Route(NamedTuple):
 
 
 class Transport:
-    """Serves one thread.
+    """Sends requests for one thread at a time.
 
     requests settles each URL and its TLS once, and exchanges then go straight to its connection
     pool. That saves CPU time. Unlike a Session, it also follows no redirect and reads no
@@ -57,7 +61,7 @@ class Transport:
         self.is_cut = False
         self.connections_made = 0
         self.received_bytes = 0
-        """Of the last reply, whether or not it was whole."""
+        """The size of the last reply, whether or not it was whole."""
 
     def exchange(self, request: Request, timeout_s: float, max_reply_bytes: int) -> Response:
         """Send the request and read the reply. The time-out bounds each wait, not the total."""
@@ -138,9 +142,8 @@ def _wait_s(headers: Mapping[str, str]) -> float | None:
         if value.isdigit():
             return float(value)
         # The server's own date, where it gives one: a Pi's clock may be days out.
-        now_s = (
-            parsedate_to_datetime(headers["Date"]).timestamp() if "Date" in headers else time.time()
-        )
+        date = headers.get("Date")
+        now_s = parsedate_to_datetime(date).timestamp() if date else time.time()
         return parsedate_to_datetime(value).timestamp() - now_s
     except (ValueError, OverflowError):
         return None
@@ -167,6 +170,4 @@ def _failure(error: BaseException, reused: bool) -> LinkError:
         return LinkError("unreachable", "the connection was closed", stale=reused)
     if handshake := found(ssl.SSLError):
         return LinkError("tls", f"TLS failed ({handshake.reason}): does the server speak https?")
-    return LinkError(
-        "malformed", f"the reply is not whole, valid HTTP ({type(causes[-1]).__name__})"
-    )
+    return LinkError("malformed", f"the reply is not whole HTTP ({type(causes[-1]).__name__})")

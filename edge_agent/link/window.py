@@ -1,14 +1,14 @@
-"""How many offloads may overlap: enough to hide latency, too few to queue behind each other.
-
-A queue of the agent's own making would raise the cost that the server measures, and on a thin link
-would make every upload miss the deadline together.
-"""
-
 FIRST_SIZE = 8
 TOLERATED_QUEUE_S = 0.25
 
 
 class Window:
+    """How many offloads may overlap: enough to hide latency, too few to queue behind each other.
+
+    A queue of the agent's own making would raise the cost that the server measures, and on a thin
+    link would make every upload miss the deadline together.
+    """
+
     def __init__(self, largest: int, deadline_s: float) -> None:
         self._largest = largest
         self._deadline_s = deadline_s

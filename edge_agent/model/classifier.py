@@ -1,22 +1,21 @@
-"""A model with its labels and preprocessing: a sample in, one probability per class out."""
-
-from __future__ import annotations
+"""Loading a classifier, which takes a sample and gives one probability per class."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
-from edge_agent.bundled import bundled_models
 from edge_agent.config import ModelSettings
-from edge_agent.errors import ConfigError, SampleError
+from edge_agent.errors import ConfigError, SampleError, refusals_about
+from edge_agent.formats.text import read_bytes, read_text
+from edge_agent.model.bundled import bundled_models
 from edge_agent.model.fit import ImageFit
 from edge_agent.model.images import Region
 from edge_agent.model.inputs import ImageEncoder, RowEncoder, image_layout
@@ -26,19 +25,6 @@ from edge_agent.model.outputs import OutputReader, Probabilities, count_outputs
 from edge_agent.model.runtime import Model, Normalisation
 from edge_agent.model.tflite import load_tflite
 from edge_agent.records import Picture
-from edge_agent.text import read_bytes, read_text
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-__all__ = [
-    "Classifier",
-    "Region",
-    "load_classifier",
-    "naming_model",
-    "read_model_file",
-    "with_columns_beside",
-]
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +32,14 @@ MAX_MODEL_BYTES = 2_000_000_000
 
 
 def load_classifier(
-    settings: ModelSettings, *, region: Region | None = None, threads: int = 1
-) -> Classifier:
+    settings: ModelSettings, *, region: tuple[float, ...] = (), threads: int = 1
+) -> "Classifier":
     """Load a TensorFlow Lite classifier, or raise ConfigError with the reason."""
     path, content = read_model_file(settings.model)
     name = str(settings.model)
-    with naming_model(name):
+    with refusals_about(f"cannot use the model {name}"):
         model = with_columns_beside(path, load_tflite(name, content, threads))
-        return Classifier(model, settings, region)
+        return Classifier(model, settings, cast(Region, region) or None)
 
 
 def with_columns_beside(path: Path, model: Model) -> Model:
@@ -78,25 +64,19 @@ def read_model_file(name: str | None) -> tuple[Path, bytes]:
     return path, read_bytes(path, "model", min(path.stat().st_size, MAX_MODEL_BYTES))
 
 
-@contextmanager
-def naming_model(name: str) -> Iterator[None]:
-    """Refusals speak of the model as "it". This says which."""
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"cannot use the model {name}: {error}") from error
-
-
 class Classifier:
-    """Safe to call from several threads at once. A bad sample raises SampleError."""
+    """A model with its labels and preprocessing. Thread-safe. A bad sample raises SampleError."""
 
     def __init__(self, model: Model, settings: ModelSettings, region: Region | None = None) -> None:
         self._model, self._run = model, model.runtime.run
+        self.region = region
         source, result = model.runtime.input, model.runtime.output
         layout = image_layout(source.shape)
         classes = max(2, count_outputs(result))
         text = read_text(settings.labels, "label file") if settings.labels else model.labels
-        self._outputs = OutputReader(result, model.ending, text is not None, self._trial_outputs)
+        self._outputs = OutputReader(
+            result, model.last_operation, text is not None, self._trial_outputs
+        )
         numbers = [str(index) for index in range(classes)]
         self.labels = align_labels(numbers if text is None else parse_labels(text), classes)
 
@@ -104,9 +84,9 @@ class Classifier:
         self.features: tuple[str, ...] | None = None
         self._images: ImageEncoder | None = None
         self._rows: RowEncoder | None = None
-        given = Normalisation(settings.mean, settings.std)
+        chosen = Normalisation(settings.mean, settings.std)
         if layout:
-            normalisation = settle_normalisation(model, given, layout.channels)
+            normalisation = settle_normalisation(model, chosen, layout.channels)
             size = layout.width, layout.height
             self.fit = ImageFit(size, settings.resize, region, grey=layout.channels == 1)
             self._images = ImageEncoder(source, layout, normalisation)
@@ -119,7 +99,7 @@ class Classifier:
         else:
             self._rows = RowEncoder(source)
             self.features = _column_names(model, self._rows.length)
-            if given.mean or given.std or region:
+            if chosen.mean or chosen.std or region:
                 raise ConfigError("it takes rows, not images: remove --mean, --std and the region")
             self._input_text = f"rows of {self._rows.length} numbers"
             preprocessing = [*self.features]
@@ -145,8 +125,7 @@ class Classifier:
         return self.fit.apply(picture)
 
     def classify_prepared(self, image: Image) -> Probabilities:
-        if self._images is None:
-            raise SampleError("the model takes rows of numbers, not images")
+        assert self._images is not None
         return self._outputs.read(self._run(self._images.encode(image)))
 
     def classify_row(self, values: Sequence[float]) -> Probabilities:

@@ -1,5 +1,3 @@
-"""Fit a picture of any shape to a model's input."""
-
 from dataclasses import dataclass
 
 from PIL import Image, ImageOps
@@ -15,6 +13,8 @@ RESAMPLING = Image.Resampling.BICUBIC
 
 @dataclass(frozen=True)
 class ImageFit:
+    """Fit a picture of any shape to a model's input."""
+
     size: Size
     mode: ResizeMode = "squash"
     region: Region | None = None

@@ -4,8 +4,8 @@ from struct import calcsize, unpack_from
 from typing import Any, Self
 
 
-class Table:
-    """Fields are numbered as the schema declares them. Damage raises struct.error."""
+class FlatTable:
+    """One table, whose fields are numbered as the schema declares. Damage raises struct.error."""
 
     def __init__(self, data: bytes, reference: int = 0) -> None:
         self._data = data

@@ -23,9 +23,9 @@ IMAGE_SUFFIXES = frozenset(
     | {".heic", ".heif", ".avif", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
 MAX_JPEG_PIXELS = 210_000_000
-"""For baseline JPEG, which is decoded at a fraction of its size. Phones reach 200 megapixels."""
+"""A baseline JPEG is decoded at a fraction of its size, and phones reach 200 megapixels."""
 MAX_PIXELS = 70_000_000
-"""For anything that is held in memory whole. Pi cameras reach 64 megapixels."""
+"""Any other picture is held in memory whole, and Pi cameras reach 64 megapixels."""
 
 _FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")

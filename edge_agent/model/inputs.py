@@ -1,23 +1,21 @@
 """From a fitted image, or a row of numbers, to a model's input tensor."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.model.normalisation import normalised
 from edge_agent.model.runtime import Normalisation, TensorSpec
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 
 class ImageLayout(NamedTuple):
+    """How an input tensor holds an image."""
+
     width: int
     height: int
     channels: int
@@ -50,7 +48,7 @@ def image_layout(shape: tuple[int, ...]) -> ImageLayout | None:
 
 
 class ImageEncoder:
-    """Normalisation and quantization in one look-up, or in none where they cancel out."""
+    """Turns an image into the input tensor, by one look-up a pixel at most for an 8-bit model."""
 
     def __init__(self, spec: TensorSpec, layout: ImageLayout, normalisation: Normalisation) -> None:
         self._spec, self._layout = spec, layout
@@ -81,6 +79,8 @@ class ImageEncoder:
 
 
 class RowEncoder:
+    """Turns a row of numbers into the input tensor, and refuses what it cannot hold."""
+
     def __init__(self, spec: TensorSpec) -> None:
         if spec.dtype.kind != "f" and not spec.quantization:
             raise ConfigError(f"its {spec.dtype} input has no scale: convert it again")

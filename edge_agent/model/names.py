@@ -8,7 +8,7 @@ from edge_agent.errors import ConfigError
 
 
 class Vocabulary:
-    """Names match exactly, or else by the text before the first comma, or else by `aliases`.
+    """Finds classes by their exact name, the text before its first comma, or one of `aliases`.
 
     Letter case counts: ImageNet has both `Cardigan`, a dog, and `cardigan`. A name can mean several
     classes, since ImageNet also repeats `crane` and `maillot`.

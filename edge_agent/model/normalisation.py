@@ -20,10 +20,10 @@ _PLAIN = {
 }
 _USUAL = _PLAIN | {"ImageNet": Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))}
 
-# As shares of the range. Calibration images rarely reach both extremes exactly.
+# These are shares of the range. Calibration images rarely reach both extremes exactly.
 _PLAIN_TOLERANCE = 0.02
-_MOST_CLIPPED = 0.3
-_LEAST_USED = 0.6
+_MAX_CLIPPED = 0.3
+_MIN_USED = 0.6
 
 
 def normalised(normalisation: Normalisation, channels: int) -> NDArray[np.float64]:
@@ -71,7 +71,7 @@ def settle_normalisation(model: Model, given: Normalisation, channels: int) -> N
 def settle_remote_normalisation(
     spec: TensorSpec, given: Normalisation, channels: int
 ) -> Normalisation:
-    """For a model on another server, of which only the input's type is known."""
+    """Check the user's values for a remote model, of which only the input's type is known."""
     try:
         if spec.dtype == np.uint8:
             if given.mean or given.std:
@@ -143,7 +143,7 @@ def _fits(normalisation: Normalisation, quantization: Quantization | None) -> bo
     if quantization.zero_point == 0 and low >= 0:
         least = 0  # Symmetric quantization wastes the negative half on such inputs.
     shared = min(high, most) - max(low, least)
-    return shared >= (1 - _MOST_CLIPPED) * (high - low) and shared >= _LEAST_USED * (most - least)
+    return shared >= (1 - _MAX_CLIPPED) * (high - low) and shared >= _MIN_USED * (most - least)
 
 
 def _usual_values(quantization: Quantization | None, channels: int) -> str:

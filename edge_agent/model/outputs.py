@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.model.runtime import Ending, TensorSpec
+from edge_agent.model.runtime import LastOperation, TensorSpec
 
 Probabilities = NDArray[np.float32]
 
@@ -27,12 +27,12 @@ def count_outputs(spec: TensorSpec) -> int:
 
 
 class OutputReader:
-    """`trials` gives the outputs for some inputs, and is asked only if the graph leaves doubt."""
+    """Turns outputs into probabilities. It runs `trials` only if the graph leaves doubt how."""
 
     def __init__(
         self,
         spec: TensorSpec,
-        ending: Ending,
+        last_operation: LastOperation,
         labelled: bool,
         trials: Callable[[], Sequence[NDArray[Any]]],
     ) -> None:
@@ -43,9 +43,9 @@ class OutputReader:
         self._table = None
         if spec.quantization and spec.dtype.itemsize == 1:
             self._table = spec.quantization.dequantize(np.arange(256).astype(spec.dtype))
-        if ending is Ending.OTHER:
-            ending = _ending_shown_by([self._real(output) for output in trials()])
-        self.kind = _kind(ending, count_outputs(spec), labelled)
+        if last_operation is LastOperation.OTHER:
+            last_operation = _operation_shown_by([self._real(output) for output in trials()])
+        self.kind = _kind(last_operation, count_outputs(spec), labelled)
         self._convert = _CONVERSIONS[self.kind]
 
     def read(self, output: NDArray[Any]) -> Probabilities:
@@ -63,7 +63,7 @@ class OutputReader:
 
 
 def probabilities_from_scores(scores: Probabilities) -> Probabilities:
-    """For a model on another server, whose graph is out of sight: judge by the values."""
+    """Tell logits from probabilities by their values, since a remote model's graph is not known."""
     if len(scores) == 1:
         if not 0 <= scores.item() <= 1:
             raise ConfigError("the server's one output is no probability: end it with a sigmoid")
@@ -95,12 +95,12 @@ _CONVERSIONS: dict[str, Callable[[Probabilities], Probabilities] | None] = {
 }
 
 
-def _kind(ending: Ending, count: int, labelled: bool) -> str:
-    if ending is Ending.SOFTMAX:
+def _kind(last_operation: LastOperation, count: int, labelled: bool) -> str:
+    if last_operation is LastOperation.SOFTMAX:
         if count == 1:
             raise ConfigError("its softmax over one output is always 1: end it with a sigmoid")
         return "softmax"
-    if ending is Ending.SIGMOID:
+    if last_operation is LastOperation.SIGMOID:
         if count > 1:
             raise ConfigError(
                 f"it is multi-label, with {count} independent sigmoids, and a sample gets one "
@@ -108,13 +108,13 @@ def _kind(ending: Ending, count: int, labelled: bool) -> str:
             )
         return "one sigmoid"
     if count == 1:
-        if ending is Ending.FEATURES or not labelled:
+        if last_operation is LastOperation.FEATURES or not labelled:
             raise ConfigError(
                 "it outputs one plain number, as a regression does: use a classifier or, "
                 "if the number is a logit, name its two classes with --labels"
             )
         return "one logit"
-    if ending is Ending.FEATURES and not labelled:
+    if last_operation is LastOperation.FEATURES and not labelled:
         raise ConfigError(
             f"its {count} outputs look like an embedding: use a classifier or, "
             "if they are class scores, name them with --labels"
@@ -122,14 +122,14 @@ def _kind(ending: Ending, count: int, labelled: bool) -> str:
     return "logits"
 
 
-def _ending_shown_by(trials: Sequence[Probabilities]) -> Ending:
+def _operation_shown_by(trials: Sequence[Probabilities]) -> LastOperation:
     """Recognise a softmax or log-softmax that is written out in several operations."""
     if all(values.min() >= 0 and abs(values.sum() - 1) < _SUM_TOLERANCE for values in trials):
-        return Ending.SOFTMAX
+        return LastOperation.SOFTMAX
     if all(
         values.max() <= 0 and abs(np.exp(values).sum() - 1) < _SUM_TOLERANCE for values in trials
     ):
-        return Ending.LINEAR
+        return LastOperation.LINEAR
     raise ConfigError(
         "its outputs are neither probabilities nor logits: end it with a softmax or a sigmoid"
     )

@@ -28,21 +28,21 @@ class Quantization(NamedTuple):
     @property
     def range(self) -> tuple[float, float]:
         limits = np.iinfo(self.dtype)
-        return (
-            (limits.min - self.zero_point) * self.scale,
-            (limits.max - self.zero_point) * self.scale,
-        )
+        low, high = limits.min - self.zero_point, limits.max - self.zero_point
+        return low * self.scale, high * self.scale
 
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """The shape and type of a model's input or output."""
+
     shape: tuple[int, ...]
-    """For one sample. A dimension that the model leaves open is -1."""
+    """The shape is that of one sample. A dimension that the model leaves open is -1."""
     dtype: np.dtype[Any]
     quantization: Quantization | None = None
 
 
-class Ending(Enum):
+class LastOperation(Enum):
     """The last operation that changes the values of a graph's output."""
 
     SOFTMAX = auto()
@@ -57,11 +57,8 @@ class Ending(Enum):
 class Runtime(Protocol):
     """A loaded graph with one input and one output."""
 
-    @property
-    def input(self) -> TensorSpec: ...
-
-    @property
-    def output(self) -> TensorSpec: ...
+    input: TensorSpec
+    output: TensorSpec
 
     def run(self, tensor: NDArray[Any]) -> NDArray[Any]:
         """The output for one input tensor. May be called from several threads at once."""
@@ -80,9 +77,9 @@ class Model:
 
     name: str
     digest: str
-    """Of the file's bytes."""
+    """The SHA-256 of the file's bytes."""
     runtime: Runtime
-    ending: Ending
+    last_operation: LastOperation
     labels: str | None = None
     """The text of an embedded label file."""
     features: str | None = None

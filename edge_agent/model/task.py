@@ -1,46 +1,18 @@
 """What the classes mean to the user: a level for the policy, and a lesson from each answer."""
 
 import hashlib
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError
-from edge_agent.link.wire import Reply
+from edge_agent.formats.wire import Reply
 from edge_agent.model.names import Vocabulary
 from edge_agent.policy.base import LEVELS, Costs, to_level
-
-log = logging.getLogger(__name__)
-
-
-class Reading(Struct, frozen=True, gc=False):
-    """The local model's view of one sample."""
-
-    level: int
-    predicted: int
-    """The index of the likeliest class."""
-    local_label: str
-    negative_label: str
-    positive_label: str
-    """The likeliest class on each side. With many classes, both are `local_label`."""
-
-    def label(self, positive: bool) -> str:
-        """The local answer, once the policy has chosen a side."""
-        return self.positive_label if positive else self.negative_label
-
-
-class Verdict(Struct, frozen=True, gc=False):
-    """The server's view of it."""
-
-    label: str
-    positive: bool | None
-    """None with many classes."""
-    target: float | None
-    """The label for `Policy.learn`."""
+from edge_agent.records import Reading, Verdict
+from edge_agent.system.logs import WarnOnce
 
 
 def is_binary(labels: Sequence[str], positive: Sequence[str]) -> bool:
@@ -48,7 +20,10 @@ def is_binary(labels: Sequence[str], positive: Sequence[str]) -> bool:
 
 
 class Task:
-    """`label_map` takes the server's names to the model's. `costs` set the break-even point."""
+    """The user's question: which classes count as positive, and what the server's names mean.
+
+    `label_map` takes the server's names to the model's. `costs` set the break-even point.
+    """
 
     def __init__(
         self,
@@ -59,7 +34,7 @@ class Task:
     ) -> None:
         self.labels = tuple(labels)
         self.binary = is_binary(labels, positive)
-        self._break_even = (costs or Costs.for_binary()).break_even
+        self.costs = costs or Costs.for_binary()
         self._vocabulary = Vocabulary(labels, label_map or {})
         self._named = {name: self._vocabulary.require(name, "positive class") for name in positive}
         chosen = {index for indices in self._named.values() for index in indices}
@@ -72,7 +47,7 @@ class Task:
         self.positive_labels = tuple(self.labels[index] for index in self._positives)
         self._pair = (*self._negatives.tolist(), *self._positive) if len(labels) == 2 else None
         self._shares_a_name = False
-        self._reported = False
+        self._warn = WarnOnce(__name__)
         self._server_classes = self._server_positives = 0
         described = [self.labels, sorted(self._positive), sorted((label_map or {}).items())]
         self.fingerprint = hashlib.sha256(msgspec.json.encode(described)).hexdigest()[:16]
@@ -92,7 +67,7 @@ class Task:
             chance = _positive_share(towards, against)
         return Reading(to_level(chance), predicted, label, labels[negative], labels[positive])
 
-    def meet_server(self, labels: Sequence[str] | None) -> None:
+    def check_server_classes(self, labels: Sequence[str] | None) -> None:
         """Check the classes that the server lists, if it lists any."""
         if not labels:
             return
@@ -120,7 +95,7 @@ class Task:
         if not self._shares_a_name:
             self._report_no_overlap(reply.label)
             # Nothing tells which side the server's class is on, so the local side stands.
-            positive = reading.level >= to_level(self._break_even) if self.binary else None
+            positive = reading.level >= to_level(self.costs.break_even) if self.binary else None
             return Verdict(reply.label, positive, None)
         if self.binary and reply.scores:
             return self._weigh(reading, reply.scores)
@@ -142,7 +117,7 @@ class Task:
             unnamed_positives = self._server_positives - len(sides[True])
             unnamed = self._server_classes - len(scores)
             chance = _with_share_of_loss(chance, against, unnamed_positives, unnamed)
-        positive = chance >= self._break_even
+        positive = self.costs.says_positive(chance)
         side = sides[positive]
         name = max(side, key=side.__getitem__) if side else reading.label(positive)
         label = self._vocabulary.spelling(self._vocabulary.find(name)) or name
@@ -152,14 +127,11 @@ class Task:
         return not self._positive.isdisjoint(indices)
 
     def _report_no_overlap(self, example: str) -> None:
-        if not self._reported:
-            self._reported = True
-            log.warning(
-                "the server's labels (such as %.60r) do not match the model's (such as %.60r), so "
-                "nothing is learned until one does: use the same names, or give --label-map",
-                example,
-                self.labels[-1],
-            )
+        self._warn(
+            "the server's labels (such as %.60r) do not match the model's (such as %.60r), so "
+            "nothing is learned until one does: use the same names, or give --label-map",
+            *(example, self.labels[-1]),
+        )
 
 
 def _positive_share(towards: NDArray[np.float32], against: NDArray[np.float32]) -> float:
@@ -175,8 +147,4 @@ def _with_share_of_loss(chance: float, against: float, positive_zeros: int, zero
     # An 8-bit softmax rounds small probabilities to zero, and over 1,000 classes can lose half of
     # the total. Give the loss back evenly to the classes that were rounded away.
     lost = 1 - chance - against
-    return (
-        chance + lost * positive_zeros / zeros
-        if lost > 0 and 0 < positive_zeros <= zeros
-        else chance
-    )
+    return chance + max(lost, 0) * positive_zeros / zeros if 0 < positive_zeros <= zeros else chance

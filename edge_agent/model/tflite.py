@@ -1,12 +1,13 @@
 """TensorFlow Lite models on LiteRT or, where that has no wheel, on tflite-runtime."""
 
+import ctypes
 import hashlib
 import os
 import re
 import resource
 import signal
 import struct
-import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,32 +18,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.model.flatbuffer import Table
+from edge_agent.model.flatbuffer import FlatTable
 from edge_agent.model.runtime import Model
 from edge_agent.model.tflite_graph import Graph, read_graph
 from edge_agent.model.tflite_metadata import read_metadata
 
 TRIAL_TIMEOUT_S = 120
 
+_one_load_at_a_time = threading.Lock()
+
 
 def load_tflite(name: str, content: bytes, threads: int) -> Model:
     if content[4:8] != b"TFL3":
         raise ConfigError("it is not a TensorFlow Lite model: give a .tflite file")
     try:
-        graph = read_graph(Table(content))
+        graph = read_graph(FlatTable(content))
         metadata = read_metadata(content)
     except (struct.error, LookupError) as error:
         raise ConfigError("the file is damaged or cut short: copy or download it again") from error
-    return Model(
-        name,
-        hashlib.sha256(content).hexdigest(),
-        TFLiteRuntime(content, graph, threads),
-        graph.ending,
-        metadata.labels,
-        metadata.features,
-        metadata.normalisation,
-        graph.inner_quantization,
-    )
+    digest, runtime = hashlib.sha256(content).hexdigest(), TFLiteRuntime(content, graph, threads)
+    return Model(name, digest, runtime, graph.last_operation, *metadata, graph.inner_quantization)
 
 
 def interpreter_class() -> Any:
@@ -66,14 +61,14 @@ def runtime_name() -> str:
 
 
 class TFLiteRuntime:
-    """An interpreter serves one thread at a time, so there is one for each concurrent caller."""
+    """Runs a model with one interpreter for each concurrent caller, since they cannot share one."""
 
     def __init__(self, content: bytes, graph: Graph, threads: int) -> None:
         self.input, self.output = graph.input, graph.output
         self._content, self._threads = content, threads
         self._interpreter_class = interpreter_class()
         self._idle: list[tuple[Any, int, int]] = []
-        with _silenced_stderr():
+        with _one_load_at_a_time, _silenced_runtime():
             if _crashes(self._try_out):
                 raise ConfigError("it crashes the runtime: download or convert it again")
             try:
@@ -115,17 +110,22 @@ class TFLiteRuntime:
 
 
 @contextmanager
-def _silenced_stderr() -> Iterator[None]:
-    """The runtime prints its notices from C++, and offers no switch for them."""
-    sys.stderr.flush()
-    saved, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+def _silenced_runtime() -> Iterator[None]:
+    """The runtime prints notices from C++, and offers no switch for them.
+
+    glibc lets a program assign its `stderr` variable. Unlike redirecting descriptor 2, that leaves
+    Python's own messages and child processes alone.
+    """
+    libc = ctypes.CDLL(None)
+    libc.fopen.restype = ctypes.c_void_p
+    stderr = ctypes.c_void_p.in_dll(libc, "stderr")
+    saved, null = stderr.value, ctypes.c_void_p(libc.fopen(os.devnull.encode(), b"we"))
+    stderr.value = null.value
     try:
-        os.dup2(null, 2)
         yield
     finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(null)
+        stderr.value = saved
+        libc.fclose(null)
 
 
 def _crashes(trial: Callable[[], None]) -> bool:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_agent.errors import ConfigError
-from edge_agent.model.flatbuffer import Table
-from edge_agent.model.runtime import Ending, Quantization, TensorSpec
+from edge_agent.model.flatbuffer import FlatTable
+from edge_agent.model.runtime import LastOperation, Quantization, TensorSpec
 
 # Field numbers and codes are those of TensorFlow Lite's schema.fbs.
 _MODEL_OPERATOR_CODES, _MODEL_SUBGRAPHS = 1, 2
@@ -19,7 +19,7 @@ _QUANTIZATION_SCALE, _QUANTIZATION_ZERO_POINT = 2, 3
 _DTYPES = {0: "float32", 1: "float16", 3: "uint8", 7: "int16", 9: "int8"}
 
 
-class Op(IntEnum):
+class _Op(IntEnum):
     ADD = 0
     AVERAGE_POOL_2D = 1
     CONCATENATION = 2
@@ -47,27 +47,27 @@ class Op(IntEnum):
     BATCH_MATMUL = 126
 
 
-_REARRANGING = {Op.RESHAPE, Op.SQUEEZE, Op.EXPAND_DIMS, Op.TRANSPOSE}
-_VALUE_KEEPING = _REARRANGING | {Op.QUANTIZE, Op.DEQUANTIZE, Op.FAKE_QUANT, Op.CAST}
-_ARITHMETIC = {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.CONCATENATION}
-_POOLING = {Op.AVERAGE_POOL_2D, Op.MAX_POOL_2D, Op.MEAN}
-_ENDINGS: dict[int, Ending] = {
-    Op.SOFTMAX: Ending.SOFTMAX,
-    Op.LOGISTIC: Ending.SIGMOID,
-    Op.LOG_SOFTMAX: Ending.LINEAR,
-    Op.FULLY_CONNECTED: Ending.LINEAR,
-    Op.CONV_2D: Ending.LINEAR,
-    Op.DEPTHWISE_CONV_2D: Ending.LINEAR,
-    Op.BATCH_MATMUL: Ending.LINEAR,
-    Op.RELU: Ending.FEATURES,
-    Op.RELU6: Ending.FEATURES,
+_REARRANGING = {_Op.RESHAPE, _Op.SQUEEZE, _Op.EXPAND_DIMS, _Op.TRANSPOSE}
+_VALUE_KEEPING = _REARRANGING | {_Op.QUANTIZE, _Op.DEQUANTIZE, _Op.FAKE_QUANT, _Op.CAST}
+_ARITHMETIC = {_Op.ADD, _Op.SUB, _Op.MUL, _Op.DIV, _Op.CONCATENATION}
+_POOLING = {_Op.AVERAGE_POOL_2D, _Op.MAX_POOL_2D, _Op.MEAN}
+_LAST_OPERATIONS: dict[int, LastOperation] = {
+    _Op.SOFTMAX: LastOperation.SOFTMAX,
+    _Op.LOGISTIC: LastOperation.SIGMOID,
+    _Op.LOG_SOFTMAX: LastOperation.LINEAR,
+    _Op.FULLY_CONNECTED: LastOperation.LINEAR,
+    _Op.CONV_2D: LastOperation.LINEAR,
+    _Op.DEPTHWISE_CONV_2D: LastOperation.LINEAR,
+    _Op.BATCH_MATMUL: LastOperation.LINEAR,
+    _Op.RELU: LastOperation.FEATURES,
+    _Op.RELU6: LastOperation.FEATURES,
 }
 # Where each of these operators' options hold the activation fused into it.
 _ACTIVATION_FIELDS: dict[int, int] = {
-    Op.FULLY_CONNECTED: 0,
-    Op.ADD: 0,
-    Op.CONV_2D: 3,
-    Op.DEPTHWISE_CONV_2D: 4,
+    _Op.FULLY_CONNECTED: 0,
+    _Op.ADD: 0,
+    _Op.CONV_2D: 3,
+    _Op.DEPTHWISE_CONV_2D: 4,
 }
 
 
@@ -75,17 +75,19 @@ class _Operator(NamedTuple):
     code: int
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    options: Table | None
+    options: FlatTable | None
 
 
 class Graph(NamedTuple):
+    """What is known about a classifier before it is run."""
+
     input: TensorSpec
     output: TensorSpec
-    ending: Ending
+    last_operation: LastOperation
     inner_quantization: Quantization | None
 
 
-def read_graph(model: Table) -> Graph:
+def read_graph(model: FlatTable) -> Graph:
     """Raises ConfigError for a graph that cannot be a classifier."""
     codes = model.tables(_MODEL_OPERATOR_CODES)
     _refuse_custom_operators([code.text(_CODE_CUSTOM) for code in codes])
@@ -121,7 +123,7 @@ def read_graph(model: Table) -> Graph:
     return Graph(
         _spec(source),
         _spec(result),
-        _trace_endings(operators, inputs[0]).get(outputs[0], Ending.OTHER),
+        _trace_operations(operators, inputs[0]).get(outputs[0], LastOperation.OTHER),
         None if inner is None else _spec(tensors[inner]).quantization,
     )
 
@@ -138,7 +140,7 @@ def _refuse_custom_operators(names: list[str]) -> None:
             )
 
 
-def _spec(tensor: Table) -> TensorSpec:
+def _spec(tensor: FlatTable) -> TensorSpec:
     dtype = np.dtype(_DTYPES[tensor.number(_TENSOR_TYPE, "b")])
     shape = list(tensor.numbers(_TENSOR_SHAPE, "i"))
     # The converter writes 1 for an open dimension, which suits the batch alone.
@@ -158,7 +160,7 @@ def _quantized_on_entry(operators: list[_Operator], tensor: int) -> int | None:
     """The tensor that holds the input once quantized, if nothing has changed its values before."""
     for operator in operators:
         if tensor in operator.inputs:
-            if operator.code == Op.QUANTIZE:
+            if operator.code == _Op.QUANTIZE:
                 return operator.outputs[0]
             if operator.code not in _REARRANGING:
                 break
@@ -166,22 +168,25 @@ def _quantized_on_entry(operators: list[_Operator], tensor: int) -> int | None:
     return None
 
 
-def _trace_endings(operators: list[_Operator], source: int) -> dict[int, Ending]:
+def _trace_operations(operators: list[_Operator], source: int) -> dict[int, LastOperation]:
     """How each tensor that depends on the input came about. Operators are in running order."""
-    endings = {source: Ending.OTHER}
+    operations = {source: LastOperation.OTHER}
     for operator in operators:
-        if before := [endings[tensor] for tensor in operator.inputs if tensor in endings]:
-            endings |= dict.fromkeys(operator.outputs, _ending_after(operator, before))
-    return endings
+        if before := [operations[tensor] for tensor in operator.inputs if tensor in operations]:
+            operations |= dict.fromkeys(operator.outputs, _operation_after(operator, before))
+    return operations
 
 
-def _ending_after(operator: _Operator, before: list[Ending]) -> Ending:
+def _operation_after(operator: _Operator, before: list[LastOperation]) -> LastOperation:
     code, options = operator.code, operator.options
     if code in _VALUE_KEEPING:
         return before[0]
     if options and code in _ACTIVATION_FIELDS and options.number(_ACTIVATION_FIELDS[code], "b"):
-        return Ending.FEATURES
-    if code in _ARITHMETIC | _POOLING and set(before) <= {Ending.LINEAR, Ending.FEATURES}:
-        pooled = code in _POOLING or Ending.FEATURES in before
-        return Ending.FEATURES if pooled else Ending.LINEAR
-    return _ENDINGS.get(code, Ending.OTHER)
+        return LastOperation.FEATURES
+    if code in _ARITHMETIC | _POOLING and set(before) <= {
+        LastOperation.LINEAR,
+        LastOperation.FEATURES,
+    }:
+        pooled = code in _POOLING or LastOperation.FEATURES in before
+        return LastOperation.FEATURES if pooled else LastOperation.LINEAR
+    return _LAST_OPERATIONS.get(code, LastOperation.OTHER)

@@ -6,7 +6,8 @@ import zlib
 from typing import NamedTuple
 
 from edge_agent.errors import ConfigError
-from edge_agent.model.flatbuffer import Table
+from edge_agent.formats.text import decode_whole
+from edge_agent.model.flatbuffer import FlatTable
 from edge_agent.model.runtime import Normalisation
 
 MAX_EMBEDDED_BYTES = 4_000_000
@@ -23,6 +24,8 @@ _NORMALISATION_UNIT, _AXIS_LABELS_FILE, _AUDIO_CONTENT = 1, 2, 4
 
 
 class Metadata(NamedTuple):
+    """The texts of the embedded label and column files, and the stated normalisation."""
+
     labels: str | None
     features: str | None
     normalisation: Normalisation | None
@@ -30,7 +33,7 @@ class Metadata(NamedTuple):
 
 def read_metadata(content: bytes) -> Metadata:
     normalisation, label_files = None, []
-    if described := _described_graph(Table(content)):
+    if described := _described_graph(FlatTable(content)):
         for source in described.tables(_INPUTS):
             kind = source.table(_TENSOR_CONTENT)
             if kind and kind.number(_UNION_TYPE, "B") == _AUDIO_CONTENT:
@@ -50,15 +53,15 @@ def read_metadata(content: bytes) -> Metadata:
     )
 
 
-def _described_graph(model: Table) -> Table | None:
+def _described_graph(model: FlatTable) -> FlatTable | None:
     for entry in model.tables(_MODEL_METADATA):
         if entry.text(_ENTRY_NAME) == "TFLITE_METADATA":
             buffer = model.tables(_MODEL_BUFFERS)[entry.number(_ENTRY_BUFFER, "I")]
-            return next(iter(Table(buffer.blob(_BUFFER_DATA)).tables(_SUBGRAPHS)), None)
+            return next(iter(FlatTable(buffer.blob(_BUFFER_DATA)).tables(_SUBGRAPHS)), None)
     return None
 
 
-def _normalisation(tensor: Table) -> Normalisation | None:
+def _normalisation(tensor: FlatTable) -> Normalisation | None:
     for unit in tensor.tables(_TENSOR_PROCESS_UNITS):
         options = unit.table(_UNION_VALUE)
         if options and unit.number(_UNION_TYPE, "B") == _NORMALISATION_UNIT:
@@ -75,6 +78,6 @@ def _embedded_text(content: bytes, name: str) -> str | None:
                 return None
             if archive.getinfo(name).file_size > MAX_EMBEDDED_BYTES:
                 raise ConfigError(f"its {name} is over {MAX_EMBEDDED_BYTES / 1e6:g} MB: remove it")
-            return archive.read(name).decode("utf-8-sig", errors="replace")
+            return decode_whole(archive.read(name))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ConfigError("its embedded files are damaged: copy or download it again") from error

@@ -5,7 +5,7 @@ from operator import ge
 
 from PIL import Image
 
-from edge_agent.link.wire import MAX_BODY_BYTES, Info
+from edge_agent.formats.wire import MAX_BODY_BYTES, Info
 from edge_agent.model.fit import RESAMPLING, ImageFit
 from edge_agent.model.images import Region, Size, is_deep, open_picture, pending_turn, read_header
 from edge_agent.records import Picture

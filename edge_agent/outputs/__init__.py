@@ -1,41 +1,37 @@
 """Where results go."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from edge_agent.config import Settings
 from edge_agent.outputs.base import Output, Queued
-from edge_agent.outputs.lines import JsonLines
+from edge_agent.outputs.lines import JsonLines, Recorder
 
-if TYPE_CHECKING:
-    from edge_agent.config import Settings
-    from edge_agent.observer import Observer
+if TYPE_CHECKING:  # Replay writes results too, and loads no model.
+    from edge_agent.model.classifier import Classifier
 
 QUEUED_RESULTS = 10_000
 
 
-def open_outputs(settings: Settings, observer: Observer, live: bool) -> Iterator[Output]:
+def open_outputs(
+    settings: Settings, classifier: "Classifier", *, binary: bool, live: bool
+) -> Iterator[Output]:
     """The outputs that the settings name."""
-    binary = observer.task.binary
     if settings.output:
-        yield paced_for(JsonLines(settings.output), live)
+        yield queued_if(live, JsonLines(settings.output))
     if settings.record:
-        from edge_agent.outputs.recorder import Recorder
-
-        yield paced_for(Recorder(settings.record, binary), live)
+        yield queued_if(live, Recorder(settings.record, binary))
     if folder := settings.keep_dir:
-        from edge_agent.outputs.keeper import Keeper
+        from edge_agent.outputs.training_set import TrainingSet
 
-        features = observer.classifier.features
-        keeper = Keeper(folder, settings.keep_mb * 1e6, features, observer.region)
-        yield Queued(keeper, QUEUED_RESULTS)
+        kept = TrainingSet(folder, settings.keep_mb * 1e6, classifier.features, classifier.region)
+        yield Queued(kept, QUEUED_RESULTS)
     if settings.mqtt:
         from edge_agent.outputs.mqtt import Mqtt
 
         yield Mqtt(settings, binary)
 
 
-def paced_for(output: Output, live: bool) -> Output:
-    """Files can wait for a slow reader, and so lose nothing. A camera cannot."""
+def queued_if(live: bool, output: Output) -> Output:
+    """Files can wait for a slow reader, and so lose nothing. A live camera cannot."""
     return Queued(output, QUEUED_RESULTS) if live else output

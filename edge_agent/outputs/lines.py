@@ -1,99 +1,113 @@
-"""Results as JSON Lines, in a file or on standard output."""
+"""Outputs of one line a sample: results as JSON Lines, and the trace that replay reads."""
 
-import contextlib
-import errno
-import logging
 import math
-import os
-import select
-import stat
-import sys
+from abc import abstractmethod
 from pathlib import Path
 
 import msgspec
 
 from edge_agent.errors import ConfigError
+from edge_agent.formats.escaping import csv_lines
+from edge_agent.formats.tables import MAX_TABLE_BYTES
+from edge_agent.formats.traces import escape_name
 from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Output
-from edge_agent.records import Outcome, Result
-
-log = logging.getLogger(__name__)
-
-_TAIL_BYTES = 1 << 20
-_POLL_S = 0.25
+from edge_agent.records import Outcome
+from edge_agent.storage.append import LineFile
 
 
-class JsonLines(Output):
-    name = "results"
+class LineOutput(Output):
+    """Gathers outcomes, and appends their lines at each flush. A full disk only loses lines."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._where = path or "standard output"
-        self._encoder = msgspec.json.Encoder()
-        self._pending: list[Result] = []
-        self._failing = False
+    def __init__(self, path: Path | None, header: bytes = b"", max_bytes: float = math.inf) -> None:
+        super().__init__()
+        self._failure = f"cannot write the {self.name} to {path or 'standard output'}"
+        self._pending: list[Outcome] = []
         try:
-            self._descriptor = open_for_append(path) if path else os.dup(sys.stdout.fileno())
+            self._file = LineFile(path, header, max_bytes)
         except OSError as error:
-            raise ConfigError(f"cannot write results to {self._where}: {error.strerror}") from error
-        self._is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
-        self._writable = select.poll()
-        self._writable.register(self._descriptor, select.POLLOUT)
-        self._patience_s = math.inf
+            raise ConfigError(f"{self._failure}: {error.strerror}") from error
+
+    @abstractmethod
+    def _encode(self, outcomes: list[Outcome]) -> bytes: ...
 
     def write(self, outcome: Outcome) -> None:
-        self._pending.append(outcome.result)
+        self._pending.append(outcome)
 
     def flush(self) -> bool:
-        if not self._pending:
+        outcomes, self._pending = self._pending, []
+        if not outcomes:
             return True
-        lines, written = self._encoder.encode_lines(self._pending), 0
-        self._pending.clear()
         try:
-            while written < len(lines):
-                written += self._write_some(memoryview(lines)[written:])
+            self._file.append(self._encode(outcomes))
         except BrokenPipeError:
             raise
         except OSError as error:
-            self._give_up_on(lines, written, error)
+            self._dropped += len(outcomes)
+            self._warn("%s (%s): lines are lost", self._failure, error.strerror)
             return False
-        self._failing = False
+        self._warn.clear()
         return True
 
     def close(self) -> None:
         try:
             self.flush()
         finally:
-            os.close(self._descriptor)
+            self._file.close()
 
-    def hurry(self) -> None:
-        self._patience_s = min(self._patience_s, CLOSE_TIMEOUT_S)
-
-    def _write_some(self, data: memoryview) -> int:
-        if self._is_file:
-            return os.write(self._descriptor, data)
-        # A blocked write would outlast a signal, and keep the state from being saved.
-        while not self._writable.poll(1000 * max(min(self._patience_s, _POLL_S), 0)):
-            if self._patience_s <= 0:
-                raise OSError(errno.EAGAIN, "its reader has stalled")
-            self._patience_s -= _POLL_S
-        return os.write(self._descriptor, data[: select.PIPE_BUF])
-
-    def _give_up_on(self, lines: bytes, written: int, error: OSError) -> None:
-        self.dropped += lines.count(b"\n", written)
-        if torn_bytes := written - lines.rfind(b"\n", 0, written) - 1:
-            with contextlib.suppress(OSError):
-                os.ftruncate(self._descriptor, os.fstat(self._descriptor).st_size - torn_bytes)
-        if not self._failing:
-            log.warning("cannot write to %s (%s): results are lost", self._where, error.strerror)
-        self._failing = True
+    def stop_waiting(self) -> None:
+        self._file.patience_s = min(self._file.patience_s, CLOSE_TIMEOUT_S)
 
 
-def open_for_append(path: Path) -> int:
-    if path.is_file():
-        # A power cut can leave half a line and NUL bytes, which would spoil the next result too.
-        with path.open("r+b") as file:
-            start = file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
-            tail = file.read().rstrip(b"\0")
-            file.truncate(file.seek(start + len(tail)))
-            if tail and not tail.endswith(b"\n"):
-                file.write(b"\n")
-    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+class JsonLines(LineOutput):
+    """The results, in a file or, without a path, on standard output."""
+
+    name = "results"
+    _encoder = msgspec.json.Encoder()
+
+    def _encode(self, outcomes: list[Outcome]) -> bytes:
+        return self._encoder.encode_lines([outcome.result for outcome in outcomes])
+
+
+class Recorder(LineOutput):
+    """The policy's rounds, as a trace. It never grows past the size that replay reads."""
+
+    name = "trace"
+
+    def __init__(self, path: Path, binary: bool) -> None:
+        columns = b"score,label" if binary else b"score,prediction,label"
+        found = _first_line(path)
+        if found not in (b"", columns, columns + b",cost"):
+            raise ConfigError(
+                f"{path} does not start with {columns.decode()},cost, so it is not a trace of this "
+                "kind of task: give --record a new file"
+            )
+        super().__init__(path, columns + b",cost\n", MAX_TABLE_BYTES)
+        self._binary, self._with_cost = binary, found != columns
+
+    def wants(self, outcome: Outcome) -> bool:
+        return outcome.decision is not None
+
+    def flush(self) -> bool:
+        super().flush()
+        return True  # Classifying a file again for its row would give it a second result.
+
+    def _encode(self, outcomes: list[Outcome]) -> bytes:
+        return csv_lines(map(self._row, outcomes), "\n")
+
+    def _row(self, outcome: Outcome) -> list[str]:
+        result, target = outcome.result, outcome.target
+        if self._binary:
+            row = [str(result.level), "" if target is None else f"{target:.5g}"]
+        else:
+            prediction = escape_name(result.local_label or "")
+            label = prediction if target else escape_name(result.label or "")
+            row = [str(result.level), prediction, "" if target is None else label]
+        return row + ["" if outcome.cost is None else f"{outcome.cost:.9g}"] * self._with_cost
+
+
+def _first_line(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.readline(100).removeprefix(b"\xef\xbb\xbf").rstrip(b"\0\r\n")
+    except OSError:  # Opening it for writing gives the reason.
+        return b""

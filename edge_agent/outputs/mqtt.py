@@ -1,5 +1,3 @@
-"""Results over MQTT. The library's own thread does the networking, so a broker stalls nothing."""
-
 import logging
 import re
 import secrets
@@ -16,17 +14,17 @@ import msgspec
 
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError, import_extra
+from edge_agent.formats.text import read_text
 from edge_agent.outputs import home_assistant
 from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Output
 from edge_agent.records import Outcome
-from edge_agent.text import read_text
 
 log = logging.getLogger(__name__)
 
-MOST_QUEUED = 10_000
-MOST_QUEUED_BYTES = 4_000_000
+MAX_QUEUED = 10_000
+MAX_QUEUED_BYTES = 4_000_000
 KEEPALIVE_S = 30
-LONGEST_RECONNECT_S = 30
+MAX_RECONNECT_S = 30
 
 # The credentials run up to the last @, since people paste passwords without encoding them.
 _URL = re.compile(
@@ -37,9 +35,12 @@ _URL = re.compile(
 
 
 class Mqtt(Output):
+    """Publishes results. The library's own thread does the networking, so no broker stalls it."""
+
     name = "mqtt"
 
     def __init__(self, settings: Settings, binary: bool) -> None:
+        super().__init__()
         self._topic = _base_topic(settings.mqtt_topic)
         self._availability = f"{self._topic}/availability"
         self._only_changes = settings.mqtt_send == "changes"
@@ -49,7 +50,7 @@ class Mqtt(Output):
         self._unconfirmed: deque[tuple[Any, int]] = deque()
         self._unconfirmed_bytes = 0
         self._last_answer: tuple[str | None, bool | None] | None = None
-        self._trouble: str | None = None
+        self._in_trouble = False
         self._closing = False
         self._client = make_client(settings)
         self._broker = f"{self._client.host}:{self._client.port}"
@@ -79,21 +80,21 @@ class Mqtt(Output):
         while self._is_worth_waiting() and time.monotonic() < deadline_s:
             time.sleep(0.01)
         self._closing = True
-        self.dropped += self._count_unconfirmed()
+        self._dropped += self._count_unconfirmed()
         # Not queued behind the results. If it is not sent, the broker sends the will.
         self._client.publish(self._availability, "offline", retain=True)
         self._client.disconnect()
         # The library's thread may be stuck in a name look-up or a handshake.
         stopping = threading.Thread(target=self._client.loop_stop, daemon=True)
         stopping.start()
-        stopping.join(0.1 if self._trouble else 1.0)
+        stopping.join(0.1 if self._in_trouble else 1.0)
 
     def _is_worth_waiting(self) -> bool:
-        return not self._trouble and bool(self._count_unconfirmed() or self._answer.is_behind)
+        return not self._in_trouble and bool(self._count_unconfirmed() or self._answer.is_behind)
 
     def _enqueue(self, payload: bytes) -> None:
         waiting = self._count_unconfirmed()
-        if waiting >= MOST_QUEUED or self._unconfirmed_bytes + len(payload) > MOST_QUEUED_BYTES:
+        if waiting >= MAX_QUEUED or self._unconfirmed_bytes + len(payload) > MAX_QUEUED_BYTES:
             self.count_drop()
             return
         message = self._client.publish(f"{self._topic}/result", payload, qos=1)
@@ -111,7 +112,8 @@ class Mqtt(Output):
             self._complain(f"refused the connection ({reason}): check the user and the password")
             return
         log.info("publishing to %s/# at the MQTT broker %s", self._topic, self._broker)
-        self._trouble = None
+        self._in_trouble = False
+        self._warn.clear()
         self._client.subscribe(self._availability)
         if self._discovery:
             self._client.subscribe(home_assistant.STATUS_TOPIC)
@@ -136,9 +138,9 @@ class Mqtt(Output):
         self._answer.repeat()
 
     def _complain(self, trouble: str) -> None:
-        if not self._trouble and not self._closing:
-            log.warning("the MQTT broker %s %s; trying again meanwhile", self._broker, trouble)
-        self._trouble = trouble
+        if not self._closing:
+            self._warn("the MQTT broker %s %s; trying again meanwhile", self._broker, trouble)
+        self._in_trouble = True
 
 
 class _Retained:
@@ -207,7 +209,7 @@ def make_client(settings: Settings) -> Any:
                 f"cannot use {settings.mqtt_ca_file}: give --mqtt-ca-file a PEM certificate"
             ) from error
     port = int(url["port"] or (8883 if secure else 1883))
-    client.reconnect_delay_set(1, LONGEST_RECONNECT_S)
+    client.reconnect_delay_set(1, MAX_RECONNECT_S)
     client.max_inflight_messages_set(100)
     client.connect_async(url["host"].strip("[]"), port, KEEPALIVE_S)
     return client

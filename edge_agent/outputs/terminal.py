@@ -6,7 +6,8 @@ from collections import Counter
 from tqdm import tqdm
 
 from edge_agent.outputs.base import Output
-from edge_agent.records import Outcome, Result
+from edge_agent.records import Outcome
+from edge_agent.status.terminal import readable
 
 
 class Progress(Output):
@@ -15,6 +16,7 @@ class Progress(Output):
     name = "terminal"
 
     def __init__(self, total: int | None, *, show_results: bool) -> None:
+        super().__init__()
         self._bar = tqdm(total=total, unit=" samples", leave=False, disable=not sys.stderr.isatty())
         self._counts: Counter[str] = Counter()
         self._lines: list[str] | None = [] if show_results else None
@@ -36,17 +38,3 @@ class Progress(Output):
     def close(self) -> None:
         self.flush()
         self._bar.close()
-
-
-def readable(result: Result) -> str:
-    if result.error is not None:
-        return printable(f"{result.id:<32}  error: {result.error}")
-    line = f"{result.id:<32}  {result.label:<24}  {result.decided_by} ({result.reason})"
-    if result.label != result.local_label:
-        line += f"; the small model said {result.local_label}"
-    return printable(line)
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

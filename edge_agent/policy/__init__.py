@@ -9,31 +9,12 @@ from edge_agent.policy.hedge import ENDLESS_HORIZON, Horizon
 from edge_agent.policy.hedge_hi import HedgeHi, HedgeHiRestart
 from edge_agent.policy.hi_lcb_2d import HiLcb2d
 
-__all__ = [
-    "DEFAULT_POLICY",
-    "LEVELS",
-    "POLICY_NAMES",
-    "Action",
-    "Costs",
-    "Decision",
-    "Policy",
-    "Report",
-    "make_policy",
-    "to_level",
-]
+__all__ = ["LEVELS", "Action", "Costs", "Decision", "Policy", "Report", "to_level"]
+__all__ += ["DEFAULT_POLICY", "POLICY_NAMES", "make_policy"]
 
 DEFAULT_POLICY = "hi-bayes"
-POLICY_NAMES = (
-    DEFAULT_POLICY,
-    HiLcb2d.name,
-    HedgeHiRestart.name,
-    HedgeHi.name,
-    H2t2.name,
-    HilF.name,
-    Fixed.name,
-    AlwaysLocal.name,
-    AlwaysOffload.name,
-)
+_OTHERS = (HiLcb2d, HedgeHiRestart, HedgeHi, H2t2, HilF, Fixed, AlwaysLocal, AlwaysOffload)
+POLICY_NAMES = (DEFAULT_POLICY, *(policy.name for policy in _OTHERS))
 
 
 def make_policy(
@@ -62,12 +43,8 @@ def make_policy(
             return HiLcb2d(costs, alpha)
         case HedgeHiRestart.name:
             return HedgeHiRestart(costs, seed, rounds, tau)
-        case HedgeHi.name:
-            return HedgeHi(costs, seed, rounds)
-        case H2t2.name:
-            return H2t2(costs, seed, rounds)
-        case HilF.name:
-            return HilF(costs, seed, rounds)
+        case HedgeHi.name | H2t2.name | HilF.name:
+            return {kind.name: kind for kind in (HedgeHi, H2t2, HilF)}[name](costs, seed, rounds)
         case Fixed.name:
             return Fixed(costs, thresholds)
         case AlwaysLocal.name:

@@ -48,6 +48,10 @@ class Costs:
         total = self.false_positive + self.false_negative
         return self.false_positive / total if total else 0.5
 
+    def says_positive(self, chance: Any) -> Any:
+        """The cheaper side for a probability or an array of them. A plain 0 is always negative."""
+        return (chance > 0) & (chance >= self.break_even)
+
     @property
     def dearest_useful_offload(self) -> float:
         """From this price up, asking does not pay even for the most doubtful sample."""
@@ -55,9 +59,11 @@ class Costs:
 
 
 class Action(IntEnum):
+    """What a policy does with a sample."""
+
     NEGATIVE = 0
     POSITIVE = 1
-    """With many classes: accept the local class."""
+    """With many classes, this means accepting the local class."""
     OFFLOAD = 2
 
 
@@ -76,7 +82,7 @@ class Decision(NamedTuple):
     risk: float | None = None
     """The estimated chance that the local answer is wrong, if the policy estimates it."""
     ticket: Any = None
-    """Private to the policy that made the decision."""
+    """Whatever else the policy needs to learn from this decision. Nothing else reads it."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Change:
+    """A change that a policy noticed in its stream."""
+
     round: int
     kind: str
     """`scene`, `labels` or `cost`."""

@@ -24,7 +24,15 @@ def _best_rates(log_experts: float, horizon: int, offload_loss: float) -> tuple[
 
 
 class H2t2(Hedge):
-    """Hedge over every pair of thresholds on a grid of 16 bins."""
+    """Hedge over every pair of thresholds on a grid of 16 bins.
+
+    >>> policy = H2t2(Costs.for_binary(), seed=1, horizon=Horizon(2000, True))
+    >>> for level in [40, 230] * 1000:
+    ...     if (decision := policy.decide(level)).offload:
+    ...         policy.learn(decision, label=level > 200, cost=0.3)
+    >>> policy.report().actions[40].name
+    'NEGATIVE'
+    """
 
     name = "h2t2"
     _LOG_EXPERTS = log((_BINS + 1) * (_BINS + 2) / 2)
@@ -46,11 +54,19 @@ class H2t2(Hedge):
 
 
 class HilF(Hedge):
-    """Hedge over all thresholds in [0, 1], each interval between levels weighted by its width."""
+    """Hedge over all thresholds in [0, 1], each interval between levels weighted by its width.
+
+    >>> policy = HilF(Costs.for_many_classes(), seed=1, horizon=Horizon(2000, True))
+    >>> for level in [40, 230] * 1000:
+    ...     if (decision := policy.decide(level)).offload:
+    ...         policy.learn(decision, label=level > 200, cost=0.3)
+    >>> policy.report().actions[40].name
+    'OFFLOAD'
+    """
 
     name = "hil-f"
     _LOG_EXPERTS = log(2 * LEVELS)
-    """Of one over the narrowest width."""
+    """This is the log of one over the narrowest width."""
 
     def _experts(self) -> Experts:
         # Levels stand at the centres of their bins, so the outer intervals are half as wide.

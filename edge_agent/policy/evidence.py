@@ -88,15 +88,15 @@ class Evidence:
     @classmethod
     def restored(cls, costs: Costs, state: dict[str, Any]) -> Self:
         self = cls(costs)
-        self.labels = saved.per_level(state["labels"])
-        self.positives = saved.per_level(state["positives"])
+        self.labels = saved.numbers(state["labels"], LEVELS)
+        self.positives = saved.numbers(state["positives"], LEVELS)
         self._answers = round(sum(self.labels))
-        self._bills = saved.count(state["bills"])
-        self._billed = saved.number(state["billed"])
+        self._bills = saved.whole(state["bills"])
+        self._billed = saved.number(state["billed"], 0, 1e30)
         self._billed_loss = saved.number(state["billed_loss"])
         if self._billed_loss > self._bills or np.greater(self.positives, self.labels).any():
             raise ValueError("the sums exceed their counts")
-        if saved.number(state["unit"]) != self._unit and self._bills:
+        if saved.number(state["unit"], 0, 1e30) != self._unit and self._bills:
             # Each bill was capped at the old unit, so only their mean can be priced anew.
             self._billed_loss = self._bills * self._as_loss(self._billed / self._bills)
         if costs.offload is None and self._bills:

@@ -21,6 +21,8 @@ def local_answers(costs: Costs) -> list[Action]:
 
 
 class TablePolicy(Policy):
+    """Looks each level up in a table of actions, and learns nothing."""
+
     def __init__(self, costs: Costs, actions: Sequence[Action], reason: str | None = None) -> None:
         self.costs = costs
         self._actions = list(actions)
@@ -49,6 +51,12 @@ class TablePolicy(Policy):
 
 
 class AlwaysLocal(TablePolicy):
+    """Takes the model at its word, and answers positive from the break-even point up.
+
+    >>> AlwaysLocal(Costs.for_binary(false_negative=4)).decide(level=60).positive
+    True
+    """
+
     name = "always-local"
 
     def __init__(self, costs: Costs) -> None:
@@ -56,6 +64,12 @@ class AlwaysLocal(TablePolicy):
 
 
 class AlwaysOffload(TablePolicy):
+    """Asks about every sample, which is how a trace is recorded.
+
+    >>> AlwaysOffload(Costs.for_binary()).decide(level=255).offload
+    True
+    """
+
     name = "always-offload"
 
     def __init__(self, costs: Costs) -> None:
@@ -63,7 +77,11 @@ class AlwaysOffload(TablePolicy):
 
 
 class Fixed(TablePolicy):
-    """Offloads below one confidence, or between two probabilities of the positive class."""
+    """Offloads below one confidence, or between two probabilities of the positive class.
+
+    >>> [Fixed(Costs.for_binary(), [0.2, 0.9]).decide(level).offload for level in (9, 128, 250)]
+    [False, True, False]
+    """
 
     name = "fixed"
 

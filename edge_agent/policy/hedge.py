@@ -23,11 +23,13 @@ from edge_agent.policy.base import LEVELS, Action, Costs, Decision, Policy, Repo
 from edge_agent.policy.evidence import Evidence
 
 ENDLESS_HORIZON = 100_000
-_LEAST_WEIGHT = 1e-22
+_MIN_WEIGHT = 1e-22
 """Keeps log-odds finite, at about ±50: beyond any draw, and near enough for slack to reach."""
 
 
 class Experts(NamedTuple):
+    """Pairs of thresholds, as arrays of one length."""
+
     lower: NDArray[np.intp]
     upper: NDArray[np.intp]
     prior: NDArray[np.float64]
@@ -35,13 +37,15 @@ class Experts(NamedTuple):
 
 
 class Horizon(NamedTuple):
+    """The number of rounds that the rates are tuned for."""
+
     rounds: int
     chosen: bool
-    """Set by the user, and so not replaced by that of a saved state."""
+    """Whether the user set it, in which case a saved state does not replace it."""
 
 
 class Hedge(Policy):
-    """A subclass gives the experts and the two rates."""
+    """Draws an expert by its past losses in each round. A subclass gives the experts and rates."""
 
     def __init__(self, costs: Costs, seed: int | None, horizon: Horizon) -> None:
         if horizon.rounds < 1:
@@ -83,7 +87,7 @@ class Hedge(Policy):
         self._slack = inf
 
     def _set_rates(self) -> None:
-        """Past the horizon it doubles, so that exploration keeps falling."""
+        """The horizon doubles whenever it is passed, so that exploration keeps falling."""
         self._tuned_for = self._horizon.rounds
         while self._tuned_for < self._round:
             self._tuned_for *= 2
@@ -120,7 +124,7 @@ class Hedge(Policy):
         return Decision(True, positive, reason, level, predicted, probability, None, ticket)
 
     def _draw_action(self, level: int) -> Action:
-        uniform = self._random.random() or _LEAST_WEIGHT
+        uniform = self._random.random() or _MIN_WEIGHT
         draw = log(uniform / (1 - uniform))
         if (
             abs(draw - self._odds_negative[level]) <= self._slack
@@ -134,11 +138,8 @@ class Hedge(Policy):
     def _weights(self) -> tuple[Experts, NDArray[np.float64]]:
         experts = self._panel = self._panel or self._experts()
         tallies = np.zeros((3, LEVELS + 1))
-        tallies[0, 1:], tallies[1, 1:], tallies[2, 1:] = (
-            self._positives,
-            self._negatives,
-            self._visits,
-        )
+        tallies[0, 1:], tallies[1, 1:] = self._positives, self._negatives
+        tallies[2, 1:] = self._visits
         positives, negatives, visits = tallies.cumsum(axis=1)
         offloads = self._eta_offload * visits
         misses = self._eta * self._evidence.false_negative * positives
@@ -170,14 +171,8 @@ class Hedge(Policy):
     def report(self) -> Report:
         """The actions are those of the median expert."""
         experts, weights = self._weights()
-        actions = [
-            Action.NEGATIVE if negative > 0 else Action.OFFLOAD if other > 0 else Action.POSITIVE
-            for negative, other in zip(
-                _log_odds_above(experts.lower, weights),
-                _log_odds_above(experts.upper, weights),
-                strict=True,
-            )
-        ]
+        edges = zip(*(_log_odds_above(edge, weights) for edge in experts[:2]), strict=True)
+        actions = [Action.OFFLOAD if low <= 0 < high else Action(low <= 0) for low, high in edges]
         return Report(actions, self._evidence.offload_cost, self._evidence.curve())
 
     def state(self) -> dict[str, Any]:
@@ -194,18 +189,17 @@ class Hedge(Policy):
 
     def restore(self, state: dict[str, Any]) -> None:
         saved.check_header(self, state)
-        rounds = saved.count(state["round"]), saved.count(state["first_round"])
-        horizon = Horizon(saved.count(state["horizon"], least=1), chosen=False)
-        visits = saved.per_level(state["visits"], signed=True)
-        labels = saved.per_level(state["positives"]), saved.per_level(state["negatives"])
+        rounds = saved.whole(state["round"]), saved.whole(state["first_round"])
+        horizon = Horizon(saved.whole(state["horizon"], 1), chosen=False)
+        visits = saved.numbers(state["visits"], LEVELS, -saved.MAX_VALUE)
+        positives, negatives = (saved.numbers(state[k], LEVELS) for k in ("positives", "negatives"))
         evidence = Evidence.restored(self.costs, state["evidence"])
-        words = tuple(saved.count(word) for word in state["generator"])
-        if not any(words[:-1]) or max(words) >= 2**32 or rounds[1] > rounds[0] + 1:
-            raise ValueError("the generator or the round is damaged")
-        self._random.setstate((Random.VERSION, words, None))
+        if rounds[1] > rounds[0] + 1:
+            raise ValueError("the restart lies in the future")
+        self._random = saved.generator(state["generator"])
         self._round, self._first_round = rounds
         self._evidence = evidence
-        self._set_tallies(*labels, visits)
+        self._set_tallies(positives, negatives, visits)
         if not self._horizon.chosen:
             self._horizon = horizon
         self._set_rates()
@@ -215,5 +209,5 @@ def _log_odds_above(edges: NDArray[np.intp], weights: NDArray[np.float64]) -> li
     """Per level, the log-odds that a drawn expert's edge lies above it."""
     mass = np.bincount(edges, weights, LEVELS + 1)
     above, rest = mass[:0:-1].cumsum()[::-1], mass[:-1].cumsum()
-    odds: list[float] = np.log((above + _LEAST_WEIGHT) / (rest + _LEAST_WEIGHT)).tolist()
+    odds: list[float] = np.log((above + _MIN_WEIGHT) / (rest + _MIN_WEIGHT)).tolist()
     return odds

@@ -29,7 +29,17 @@ def confidence_experts(
 
 
 class HedgeHi(Hedge):
-    """Every threshold's loss is tallied from the start, so a new expert's parent is exact."""
+    """Hedge over thresholds, which gains an expert for each confidence as it first occurs.
+
+    Every threshold's loss is tallied from the start, so a new expert's parent is exact.
+
+    >>> policy = HedgeHi(Costs.for_many_classes(), seed=1, horizon=Horizon(2000, True))
+    >>> for level in [40, 230] * 1000:
+    ...     if (decision := policy.decide(level)).offload:
+    ...         policy.learn(decision, label=level > 200, cost=0.3)
+    >>> policy.report().actions[40].name
+    'OFFLOAD'
+    """
 
     name = "hedge-hi"
 
@@ -41,9 +51,8 @@ class HedgeHi(Hedge):
         levels = np.flatnonzero(self._revealed)
         known = np.zeros(LEVELS, bool)
         known[0] = True
-        known[np.where(levels < first_positive_level(self.costs), LEVELS - 1 - levels, levels)] = (
-            True
-        )
+        is_negative = levels < first_positive_level(self.costs)
+        known[np.where(is_negative, LEVELS - 1 - levels, levels)] = True
         thresholds = np.flatnonzero(known)
         return confidence_experts(self.costs, thresholds, np.ones(len(thresholds)))
 
@@ -68,13 +77,21 @@ class HedgeHi(Hedge):
         return super().state() | {"revealed": list(self._revealed)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        revealed = saved.per_level(state["revealed"])
+        revealed = saved.numbers(state["revealed"], LEVELS)
         super().restore(state)
         self._revealed = array("d", revealed)
 
 
 class HedgeHiRestart(HedgeHi):
-    """After round τ it keeps the experts that it has, and gives them equal weights again."""
+    """Hedge-HI that, after round τ, keeps its experts and gives them equal weights again.
+
+    >>> policy = HedgeHiRestart(Costs.for_many_classes(), 1, Horizon(2000, True), tau=50)
+    >>> for level in [40, 230] * 1000:
+    ...     if (decision := policy.decide(level)).offload:
+    ...         policy.learn(decision, label=level > 200, cost=0.3)
+    >>> policy.report().actions[40].name
+    'OFFLOAD'
+    """
 
     name = "hedge-hi-restart"
 

@@ -83,4 +83,4 @@ class HiLcb2d(Policy):
     def restore(self, state: dict[str, Any]) -> None:
         saved.check_header(self, state)
         evidence = Evidence.restored(self.costs, state["evidence"])
-        self._round, self._evidence = saved.count(state["round"]), evidence
+        self._round, self._evidence = saved.whole(state["round"]), evidence

@@ -1,10 +1,12 @@
 """Checks on the values of a saved state, which a power cut or an editor may have damaged."""
 
+from random import Random
 from typing import Any
 
-from edge_agent.policy.base import LEVELS, Policy
+from edge_agent.policy.base import Policy
 
-_LARGEST = 1e30
+MAX_VALUE = 1e15
+"""Larger values could overflow a policy's arithmetic."""
 
 
 def header(policy: Policy) -> dict[str, Any]:
@@ -16,19 +18,32 @@ def check_header(policy: Policy, state: dict[str, Any]) -> None:
         raise ValueError("the state belongs to another policy or task")
 
 
-def number(value: Any, least: float = 0) -> float:
-    if type(value) not in (int, float) or not least <= value <= _LARGEST:
-        raise ValueError(f"expected a finite number from {least:g} up")
+def number(value: Any, low: float = 0, high: float = MAX_VALUE) -> float:
+    if type(value) not in (int, float) or not low <= value <= high:
+        raise ValueError(f"expected a number from {low:g} to {high:g}")
     return float(value)
 
 
-def count(value: Any, least: int = 0) -> int:
-    if type(value) is not int or not least <= value <= _LARGEST:
-        raise ValueError(f"expected a whole number from {least} up")
+def whole(value: Any, low: int = 0, high: float = MAX_VALUE) -> int:
+    if type(value) is not int:
+        raise ValueError("expected a whole number")
+    return int(number(value, low, high))
+
+
+def items(value: Any, most: int, least: int = 0) -> list[Any]:
+    if not isinstance(value, list) or not least <= len(value) <= most:
+        raise ValueError(f"expected a list of {least} to {most} items")
     return value
 
 
-def per_level(values: Any, *, signed: bool = False) -> list[float]:
-    if not isinstance(values, list) or len(values) != LEVELS:
-        raise ValueError(f"expected {LEVELS} numbers")
-    return [number(value, -_LARGEST if signed else 0) for value in values]
+def numbers(value: Any, length: int, low: float = 0, high: float = MAX_VALUE) -> list[float]:
+    return [number(item, low, high) for item in items(value, length, length)]
+
+
+def generator(value: Any) -> Random:
+    """The generator that was saved as `list(random.getstate()[1])`."""
+    words, random = tuple(whole(word, 0, 2**32 - 1) for word in value), Random()
+    if not any(words[:-1]):
+        raise ValueError("the generator would give only zeros")
+    random.setstate((Random.VERSION, words, None))
+    return random

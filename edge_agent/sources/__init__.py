@@ -6,9 +6,13 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from edge_agent.access import mask_secrets
 from edge_agent.errors import ConfigError, NotYetError
+from edge_agent.formats.escaping import mask_secrets
+from edge_agent.model.images import IMAGE_SUFFIXES
 from edge_agent.sources.base import Idle, Source
+from edge_agent.sources.files import ImageFiles, require_readable
+from edge_agent.sources.piped import PipedImages
+from edge_agent.sources.rows import Rows
 
 __all__ = ["Source", "open_source"]
 
@@ -51,7 +55,12 @@ def open_source(
         if features is not None:
             raise _needs_rows(f"{path} is a folder")
         _ignore_fps(fps)
-        return _open_folder(path, watch, state_dir, idle)
+        require_readable(path)
+        if not watch:
+            return ImageFiles.in_folder(path, idle)
+        from edge_agent.sources.watch import WatchedFolder
+
+        return WatchedFolder(path, state_dir, idle)
     if watch and stat.S_ISREG(mode):
         raise ConfigError(
             f"--watch follows a folder, and {path} is a file: give its folder, "
@@ -59,16 +68,11 @@ def open_source(
         )
 
     if features is not None:
-        from edge_agent.model.images import IMAGE_SUFFIXES
-        from edge_agent.sources.rows import Rows
-
         if suffix in IMAGE_SUFFIXES or suffix in _VIDEO_SUFFIXES:
             raise _needs_rows(f"{path} holds pictures")
         _ignore_fps(fps)
         return Rows(path, features, idle)
     if path is None or not stat.S_ISREG(mode):
-        from edge_agent.sources.piped import PipedImages
-
         return PipedImages(path, fps, idle)
     if suffix in _TABLE_SUFFIXES:
         raise ConfigError(
@@ -79,21 +83,8 @@ def open_source(
         from edge_agent.sources.video import VideoFile
 
         return VideoFile(path, fps, idle)
-    from edge_agent.sources.files import ImageFiles
-
     _ignore_fps(fps)
     return ImageFiles.single(path)
-
-
-def _open_folder(path: Path, watch: bool, state_dir: Path | None, idle: Idle) -> Source:
-    from edge_agent.sources.files import ImageFiles, require_readable
-
-    require_readable(path)
-    if not watch:
-        return ImageFiles.in_folder(path, idle)
-    from edge_agent.sources.watch import WatchedFolder
-
-    return WatchedFolder(path, state_dir, idle)
 
 
 def _file_mode(name: str, path: Path, watch: bool) -> int:

@@ -1,9 +1,10 @@
 """What every source offers the agent."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Self, TypeAlias
+from contextlib import AbstractContextManager
+from typing import TypeAlias
 
 from edge_agent.errors import SampleError
 from edge_agent.records import Picture, Sample
@@ -14,7 +15,7 @@ TICK_S = 0.25
 Idle: TypeAlias = Callable[[], None]
 
 
-class Source(ABC):
+class Source(AbstractContextManager["Source"]):
     """Samples, to be iterated once and by one thread."""
 
     live = False
@@ -27,14 +28,11 @@ class Source(ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Sample]: ...
 
-    def done(self, sample_id: str) -> None:  # noqa: B027
-        """Note that a sample's result is safely written. From any thread, in any order."""
+    def done(self, sample_id: str, *, written: bool = True) -> None:
+        """Hear whether a sample's result was safely written. From any thread, in any order."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release files, threads and processes."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

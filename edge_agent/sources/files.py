@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from edge_agent.errors import ConfigError, SampleError
+from edge_agent.formats.escaping import name_as_id
 from edge_agent.model.images import IMAGE_SUFFIXES, open_picture
 from edge_agent.records import Sample
 from edge_agent.sources.base import Idle, Source, sample_from
@@ -23,6 +24,8 @@ _SYSTEM_FOLDERS = ("@eaDir", "@Recycle", "#recycle", "$RECYCLE.BIN", "lost+found
 
 
 class ImageFiles(Source):
+    """Reads the named files of a folder, in order."""
+
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
         self._folder = folder
         self._names = names
@@ -75,11 +78,6 @@ def read_image(path: Path) -> bytes:
             return file.readall()
     except OSError as error:
         raise SampleError(f"cannot read the file: {error.strerror}") from error
-
-
-def name_as_id(name: str) -> str:
-    r"""Bytes of a file's name that are not UTF-8 become escapes such as `\xe9`."""
-    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def is_hidden(name: str) -> bool:

@@ -10,6 +10,9 @@ from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
+from edge_agent.storage.replace import replace_file, sync_path
+from edge_agent.system.logs import WarnOnce
+
 log = logging.getLogger(__name__)
 
 FILE_NAME = "watched-files.bin"
@@ -42,6 +45,7 @@ class Journal:
         self._records: int | None = None
         """How many the file holds, or None if it must be rewritten before it can be added to."""
         self._retry_at: float | None = None
+        self._warn = WarnOnce(__name__)
         if self._path:
             self._load(self._path)
 
@@ -57,13 +61,14 @@ class Journal:
         with self._lock:
             self._in_flight[key] = (version, self._in_flight.get(key, (0, 0))[1] + 1)
 
-    def finish(self, key: int) -> None:
+    def finish(self, key: int, *, written: bool = True) -> None:
+        """End a hand-out. Unless its result was `written`, the file counts as new again."""
         with self._lock:
             version, awaited = self._in_flight.pop(key, (0, 0))
             if awaited > 1:
                 self._in_flight[key] = (version, awaited - 1)
             elif awaited:
-                self._record(key, version)
+                self._record(key, version if written else _FORGOTTEN)
 
     def amend(self, key: int, version: int) -> None:
         """Change a file's version without handing it out again."""
@@ -82,8 +87,8 @@ class Journal:
             if self._path and self._retry_at is not None:
                 self._rewrite(self._path)
             elif self._path:
-                with suppress(OSError), self._path.open("rb") as file:
-                    os.fsync(file.fileno())
+                with suppress(OSError):
+                    sync_path(self._path)
 
     def _load(self, path: Path) -> None:
         try:
@@ -119,26 +124,16 @@ class Journal:
             self._rewrite(self._path)
 
     def _rewrite(self, path: Path) -> None:
-        temporary = path.with_suffix(".new")
+        records = b"".join(_RECORD.pack(*record) for record in self._done.items())
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with temporary.open("wb") as file:
-                file.write(_HEADER)
-                file.writelines(_RECORD.pack(*record) for record in self._done.items())
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
+            replace_file(path, _HEADER + records)
         except OSError as error:
-            if self._retry_at is None:
-                log.warning(
-                    "cannot write %s (%s): a restart would classify some files again",
-                    *(path, error.strerror),
-                )
+            problem = "cannot write %s (%s): a restart would classify some files again"
+            self._warn(problem, path, error.strerror)
             self._records, self._retry_at = None, time.monotonic() + RETRY_S
-            with suppress(OSError):
-                temporary.unlink()
         else:
             self._records, self._retry_at = len(self._done), None
+            self._warn.clear()
 
 
 def _append(path: Path, record: bytes) -> None:

@@ -1,5 +1,3 @@
-"""A camera kept open on a thread of its own, of which only the newest frame is held."""
-
 import logging
 import os
 import threading
@@ -9,9 +7,12 @@ from contextlib import closing
 from datetime import UTC, datetime
 from typing import TypeAlias
 
-from edge_agent.access import mask_secrets
+from msgspec.structs import replace
+
+from edge_agent.formats.escaping import mask_secrets
 from edge_agent.records import Picture, Sample
 from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source, sample_from
+from edge_agent.system.logs import WarnOnce
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,8 @@ class CameraError(Exception):
 
 
 class LiveSource(Source):
+    """A camera kept open on a thread of its own, of which only the newest frame is held."""
+
     live = True
 
     def __init__(
@@ -45,7 +48,7 @@ class LiveSource(Source):
         self._newest: tuple[int, float, Frame] | None = None
         self._change = threading.Condition()
         self._closed = threading.Event()
-        self._complaints: set[str] = set()
+        self._warn = WarnOnce(__name__)
         self._reader = threading.Thread(target=self._keep_reading, name="camera", daemon=True)
         self._reader.start()
 
@@ -72,7 +75,8 @@ class LiveSource(Source):
     def _sample(self, number: int, arrived_at: float, frame: Frame) -> Sample:
         moment = f"{datetime.fromtimestamp(arrived_at, UTC):%Y%m%dT%H%M%S.%f}"[:-3]
         sample_id = f"{moment}Z-{self._run}-{number}"
-        return sample_from(sample_id, frame) if callable(frame) else Sample(sample_id, frame)
+        sample = sample_from(sample_id, frame) if callable(frame) else Sample(sample_id, frame)
+        return replace(sample, captured_at_s=arrived_at)
 
     def _keep_reading(self) -> None:
         retry_s = FIRST_RETRY_S
@@ -81,7 +85,11 @@ class LiveSource(Source):
             try:
                 self._read_connection()
             except Exception as error:  # Whatever went wrong, this thread must try again.
-                self._complain(mask_secrets(str(error) or type(error).__name__))
+                if not self._closed.is_set():
+                    # A refused password may follow a refused connection, so each reason is said.
+                    why = mask_secrets(str(error) or type(error).__name__)
+                    message = "no pictures from the camera %s (%s): still trying"
+                    self._warn(message, self._name, why, cause=why)
             if self._arrived > arrived_before:
                 retry_s = FIRST_RETRY_S
             self._closed.wait(retry_s)
@@ -101,9 +109,8 @@ class LiveSource(Source):
                 count, last_frame_at = count + 1, time.monotonic()
                 self._offer(frame)
                 # A snapshot URL gives one frame a connection, and should not fill the log.
-                if count == 2 and self._complaints:
+                if count == 2 and self._warn.clear():
                     log.info("the camera %s is sending pictures", self._name)
-                    self._complaints.clear()
         raise CameraError("the stream ended")
 
     def _offer(self, frame: Frame) -> None:
@@ -112,10 +119,3 @@ class LiveSource(Source):
             self.dropped += self._newest is not None
             self._newest = (self._arrived, time.time(), frame)
             self._change.notify()
-
-    def _complain(self, reason: str) -> None:
-        """Say each reason once an outage: a refused password may follow a refused connection."""
-        if reason not in self._complaints and len(self._complaints) < 3:
-            self._complaints.add(reason)
-            if not self._closed.is_set():
-                log.warning("no pictures from the camera %s (%s): still trying", self._name, reason)

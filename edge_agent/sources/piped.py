@@ -1,5 +1,3 @@
-"""Pictures from standard input or a named pipe: one image, or JPEGs back to back."""
-
 import re
 import time
 from collections.abc import Iterator
@@ -22,6 +20,8 @@ _IMAGE_COUNT = re.compile(
 
 
 class PipedImages(Source):
+    """Pictures from standard input or a named pipe: one image, or JPEGs back to back."""
+
     def __init__(self, path: Path | None, fps: float | None, idle: Idle) -> None:
         self._stream = ByteStream(path, idle)
         self._rate = FrameRate(fps)

@@ -1,29 +1,33 @@
-"""Rows of numbers, as CSV or JSON Lines, each answered as it arrives."""
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
-import webencodings
 
-from edge_agent import tables
-from edge_agent.errors import ConfigError, SampleError
-from edge_agent.records import Row, Sample, finite_number
+from edge_agent.errors import ConfigError, SampleError, refusals_about
+from edge_agent.formats import tables
+from edge_agent.formats.text import decode
+from edge_agent.records import Row, Sample
 from edge_agent.sources.base import Idle, Source
 from edge_agent.sources.stream import ByteStream
 
 MAX_COUNTED_BYTES = 100_000_000
 """Counting the rows of a larger file would hold up its first result."""
+SAMPLE_BLOCKS = 64
+"""A file's encoding is told from so many blocks. A pipe's rows cannot wait for more than one."""
 
+_NOT_ASCII = bytes(range(128, 256))
 _decode_object = msgspec.json.Decoder(dict[str, object]).decode
 # Not JSON, but Python writes them for missing values.
 _NOT_FINITE = re.compile(r'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])')
 
 
 class Rows(Source):
+    """Rows of numbers, as CSV or JSON Lines, each answered as it arrives."""
+
     def __init__(self, path: Path | None, features: Sequence[str], idle: Idle) -> None:
         if path:
             tables.refuse_workbook(path)
@@ -34,7 +38,7 @@ class Rows(Source):
             return
         try:
             if self._stream.size <= MAX_COUNTED_BYTES:
-                lines = chain.from_iterable(_lines(self._stream.preview()))
+                lines = chain.from_iterable(_lines(self._stream.preview(), 1))
                 self.length = sum(1 for line in lines if line.strip(",;\t| "))
             self._samples = self._read_header()
         except ConfigError:
@@ -48,7 +52,8 @@ class Rows(Source):
         self._stream.close()
 
     def _read_header(self) -> Iterator[Sample]:
-        name, batches = self._stream.name, _lines(self._stream)
+        name, is_pipe = self._stream.name, self._stream.size is None
+        batches = _lines(iter(self._stream), 1 if is_pipe else SAMPLE_BLOCKS)
         start: list[str] = []
         first = ""
         for batch in batches:
@@ -72,9 +77,12 @@ class Rows(Source):
         return _table_samples(table, table.find("id"))
 
 
-def _lines(blocks: Iterable[bytes]) -> Iterator[list[str]]:
-    text, _ = webencodings.iter_decode(blocks, "utf-8", errors="replace")
-    yield from tables.split_lines(text)
+def _lines(blocks: Iterator[bytes], sample_blocks: int) -> Iterator[list[str]]:
+    start = list(islice(blocks, sample_blocks))
+    # The sample may end inside a character, which must not count against its encoding.
+    sample = b"".join(start)
+    sample = sample.rstrip(_NOT_ASCII).ljust(len(sample) + len(sample) % 2)
+    yield from tables.split_lines(decode(chain(start, blocks), sample))
 
 
 def _has_content(line: str) -> bool:
@@ -103,12 +111,8 @@ class _JsonRows:
 
     def check_columns(self, first_line: str) -> None:
         """The first object stands for a header. If it is unreadable, it fails alone."""
-        try:
+        with suppress(SampleError), refusals_about(self._name):
             self._places(tuple(_read_object(first_line)))
-        except ConfigError as error:
-            raise ConfigError(f"{self._name}: {error}") from None
-        except SampleError:
-            pass
 
     def samples(self, lines: Iterable[str]) -> Iterator[Sample]:
         count = 0
@@ -124,7 +128,7 @@ class _JsonRows:
                 if id_place is not None and cells[id_place] not in (None, ""):
                     sample_id = str(cells[id_place])
                 places = self._places(columns)
-                values = [finite_number(columns[place], cells[place]) for place in places]
+                values = [tables.finite_number(columns[place], cells[place]) for place in places]
             except (SampleError, ConfigError) as error:
                 yield Sample(sample_id, error=f"line {line_number}: {error}")
             else:

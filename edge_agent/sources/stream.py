@@ -1,5 +1,3 @@
-"""Bytes from a file, a pipe or standard input, as soon as they arrive."""
-
 import os
 import select
 import stat
@@ -8,11 +6,13 @@ from io import FileIO
 from pathlib import Path
 
 from edge_agent.errors import ConfigError
+from edge_agent.formats.tables import BLOCK_SIZE
 from edge_agent.sources.base import TICK_S, Idle
-from edge_agent.tables import BLOCK_SIZE
 
 
 class ByteStream:
+    """Bytes from a file, a pipe or standard input, as soon as they arrive."""
+
     def __init__(self, path: Path | None, idle: Idle) -> None:
         self.name = str(path or "standard input")
         self._idle = idle
@@ -22,7 +22,7 @@ class ByteStream:
             raise self._unreadable(error) from error
         status = os.fstat(self._file.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        """None for a pipe or a device, which can be read only once."""
+        """A pipe or a device has no size, and can be read only once."""
 
     def __iter__(self) -> Iterator[bytes]:
         while True:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edge_agent.errors import ConfigError, SampleError, import_extra
+from edge_agent.formats.escaping import name_as_id
 from edge_agent.records import Sample
 from edge_agent.sources import live
 from edge_agent.sources.base import FrameRate, Idle, Source, sample_from
-from edge_agent.sources.files import name_as_id
 from edge_agent.sources.live import CameraError, Connection, Frame
 
 if TYPE_CHECKING:

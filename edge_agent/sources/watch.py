@@ -4,7 +4,6 @@ The kernel's notices make it prompt. A slow, endless sweep makes it complete, si
 missing on network shares, past the kernel's limits, and after the folder itself is replaced.
 """
 
-import logging
 import os
 import stat
 import time
@@ -17,22 +16,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_agent.errors import SampleError
+from edge_agent.formats.escaping import name_as_id
 from edge_agent.model.images import boxes_are_whole, open_picture
 from edge_agent.records import Sample
 from edge_agent.sources.base import TICK_S, Idle, Source
-from edge_agent.sources.changes import Change, Changes
-from edge_agent.sources.files import MAX_IMAGE_BYTES, is_folder, name_as_id, read_image, walk_images
+from edge_agent.sources.files import MAX_IMAGE_BYTES, is_folder, read_image, walk_images
 from edge_agent.sources.journal import Journal, key_of
 from edge_agent.sources.mjpeg import JPEG_START, JpegSplitter
-
-log = logging.getLogger(__name__)
+from edge_agent.sources.notices import Notice, Notices
+from edge_agent.system.logs import WarnOnce
 
 QUIET_S = 1.0
 """A file that nobody has closed is looked at after this long without a write."""
 PATIENCE_S = 10.0
-"""An incomplete file gets its error after this long without a write..."""
+"""An incomplete file gets its error after this long without a write."""
 OPEN_PATIENCE_S = 120.0
-"""...or after this long, if its writer still has it open, as in a stalled upload."""
+"""It gets this long instead if its writer still has it open, as in a stalled upload."""
+MAX_RETRY_PAUSE_S = 60.0
 SWEEP_PAUSE_S = 2.0
 SWEEP_CPU_SHARE = 0.003
 SWEEP_STEP = 100
@@ -47,8 +47,9 @@ class _Wait(NamedTuple):
 
 
 class WatchedFolder(Source):
-    """A file's version is its stamp (size, time and mode) above a checksum of its picture.
+    """Hands out each new version of a file, and again if its result could not be written.
 
+    A version joins the file's stamp (size, time and mode) and a checksum of its picture.
     The stamp spares reading old files. The checksum keeps a file that was only touched, or had
     something appended after its picture, from counting as new.
     """
@@ -57,15 +58,19 @@ class WatchedFolder(Source):
         self._root = root
         self._idle = idle
         self._journal = Journal(state_dir)
-        self._changes = Changes(root)
+        self._notices = Notices(root)
         # Each of these holds a name at most once, so the folder's own size bounds them.
         self._ready: OrderedDict[str, _Wait | None] = OrderedDict()
         self._waiting: dict[str, _Wait] = {}
         self._urgent_walks: OrderedDict[str, Iterator[str]] = OrderedDict({"": self._walk("")})
         self._sweep: Iterator[str] | None = None
-        self._sweep_at = 0.0
+        self._sweep_at = time.monotonic() + SWEEP_PAUSE_S
         self._absent: set[int] = set()
-        self._warned = False
+        self._warn = WarnOnce(__name__)
+        self._handed_out: dict[str, str] = {}
+        """The name of each file whose result is awaited, by its id."""
+        self._unwritten: OrderedDict[str, None] = OrderedDict()
+        self._retry_at = self._retry_pause_s = 0.0
 
     def __iter__(self) -> Iterator[Sample]:
         tick_at = 0.0
@@ -73,8 +78,8 @@ class WatchedFolder(Source):
             busy = self._ready or self._urgent_walks
             if not busy:
                 self._idle()
-            for change, name in self._changes.read(0 if busy else TICK_S):
-                self._note(change, name)
+            for notice, name in self._notices.read(0 if busy else TICK_S):
+                self._note(notice, name)
             now = time.monotonic()
             if now >= tick_at:
                 tick_at = now + TICK_S / 2
@@ -82,6 +87,11 @@ class WatchedFolder(Source):
                     self._idle()
                 for name in [name for name, wait in self._waiting.items() if wait.until <= now]:
                     self._ready[name] = self._waiting.pop(name)
+            if self._unwritten and not self._handed_out and now >= self._retry_at:
+                # A try may cost an offload, so one file probes until the output works again.
+                self._retry_pause_s = min(max(2 * self._retry_pause_s, QUIET_S), MAX_RETRY_PAUSE_S)
+                self._retry_at = now + self._retry_pause_s
+                self._ready[self._unwritten.popitem(last=False)[0]] = None
             if self._ready:
                 if sample := self._examine(*self._ready.popitem(last=False)):
                     yield sample
@@ -92,23 +102,28 @@ class WatchedFolder(Source):
             elif now >= self._sweep_at:
                 self._advance_sweep()
 
-    def done(self, sample_id: str) -> None:
-        self._journal.finish(key_of(sample_id))
+    def done(self, sample_id: str, *, written: bool = True) -> None:
+        name = self._handed_out.pop(sample_id, None)
+        if written:
+            self._retry_at = self._retry_pause_s = 0.0
+        elif name:
+            self._unwritten[name] = None
+        self._journal.finish(key_of(sample_id), written=written)
 
     def close(self) -> None:
-        self._changes.close()
+        self._notices.close()
         self._journal.close()
 
-    def _note(self, change: Change, name: str) -> None:
-        if change is Change.FOLDER:
+    def _note(self, notice: Notice, name: str) -> None:
+        if notice is Notice.FOLDER:
             self._urgent_walks[name] = self._walk(name)
             return
         self._waiting.pop(name, None)
-        if change is Change.WRITTEN:
+        if notice is Notice.WRITTEN:
             self._ready[name] = None
             return
         self._ready.pop(name, None)
-        if change is Change.WRITING:
+        if notice is Notice.WRITING:
             self._waiting[name] = _Wait(time.monotonic() + QUIET_S, still_open=True)
         else:
             self._journal.forget([key_of(name_as_id(name))])
@@ -136,6 +151,7 @@ class WatchedFolder(Source):
             self._journal.amend(key, version)
             return None
         self._journal.hand_out(key, version)
+        self._handed_out[sample_id] = name
         return sample
 
     def _walk(self, folder: str) -> Iterator[str]:
@@ -147,11 +163,11 @@ class WatchedFolder(Source):
         for name in islice(walk, SWEEP_STEP):
             count += 1
             if is_folder(name):
-                self._changes.follow(name)
+                self._notices.follow(name)
                 continue
             key = key_of(name_as_id(name))
             self._absent.discard(key)
-            if name not in self._waiting:
+            if name not in self._waiting and name not in self._unwritten:
                 known = self._journal.version(key)
                 if not known or known >> 32 != _stamp(f"{self._root}/{name}"):
                     self._ready[name] = None
@@ -178,13 +194,12 @@ class WatchedFolder(Source):
         self._absent = set()
 
     def _note_unreadable(self, folder: Path, error: OSError) -> None:
-        if not self._warned and (folder == self._root or isinstance(error, PermissionError)):
-            log.warning("cannot read the folder %s (%s): still trying", folder, error.strerror)
-            self._warned = True
+        if folder == self._root or isinstance(error, PermissionError):
+            self._warn("cannot read the folder %s (%s): still trying", folder, error.strerror)
 
 
 def _stamp(path: Path | str) -> int | None:
-    """Changes when the file does, and is never 0. None if there is no such file."""
+    """Notices when the file does, and is never 0. None if there is no such file."""
     try:
         status = os.stat(path)  # noqa: PTH116 - sweeps are twice as fast without Path objects.
     except OSError:

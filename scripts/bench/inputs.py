@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from edge_agent.bundled import MODELS
+from edge_agent.model.bundled import MODELS
 from edge_agent.model.images import open_picture
 
 ROW_MODEL = "breast-cancer-logistic"

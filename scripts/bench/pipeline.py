@@ -15,14 +15,14 @@ from bench import references
 from bench.inputs import ROW_MODEL, write_folder, write_table
 from bench.timing import Timing, interleaved
 from edge_agent import Agent, Result
-from edge_agent.bundled import bundled_models
 from edge_agent.config import Settings
-from edge_agent.link.wire import Info
+from edge_agent.formats.options import load_settings
+from edge_agent.formats.wire import Info
+from edge_agent.model.bundled import bundled_models
 from edge_agent.model.classifier import read_model_file
 from edge_agent.model.upload import encode_upload
-from edge_agent.observer import Observer
-from edge_agent.options import load_settings
 from edge_agent.outputs.lines import JsonLines
+from edge_agent.pipeline.local_model import LocalModel
 from edge_agent.records import Outcome, Sample
 
 ROUNDS = 5
@@ -38,8 +38,8 @@ class Pipeline:
     def __init__(self, options: dict[str, Any], scratch: Path, seconds: float) -> None:
         self._options, self._scratch, self._seconds = options, scratch, seconds
         self._settings = load_settings(Settings, options)
-        self._observer = Observer(self._settings)
-        fit = self._observer.classifier.fit
+        self._local_model = LocalModel(self._settings)
+        fit = self._local_model.classifier.fit
         if fit is None:
             raise SystemExit("give --model a model for images")
         self._form = ("L" if fit.grey else "RGB", fit.size)
@@ -99,8 +99,8 @@ class Pipeline:
         return interleaved(contenders, count, ROUNDS)
 
     def stages(self, frames: Sequence[bytes]) -> dict[str, dict[str, float]]:
-        classifier, task = self._observer.classifier, self._observer.task
-        policy = self._settings.build_policy("hi-bayes", self._observer.pricing.costs, None)
+        classifier, task = self._local_model.classifier, self._local_model.task
+        policy = self._settings.build_policy("hi-bayes", self._local_model.pricing.costs, None)
         output = JsonLines(self._scratch / "stages.jsonl")
         taken_ms: dict[str, list[float]] = {}
 
@@ -149,7 +149,7 @@ class Pipeline:
 
     def agreement(self, files: Sequence[Path]) -> float:
         """The share of answers that match those for the stock recipe's picture."""
-        classifier = self._observer.classifier
+        classifier = self._local_model.classifier
         ours = [classifier.classify_picture(file.read_bytes()).argmax() for file in files]
         pictures = (references.stock_picture(file, *self._form) for file in files)
         theirs = [classifier.classify_prepared(picture).argmax() for picture in pictures]
@@ -160,8 +160,8 @@ class Pipeline:
         return encode_upload(frame, None, Info(input_size=(224, 224), squash=True), squashed)[0]
 
     def _confidence(self, frame: bytes) -> int:
-        level = self._observer.observe(Sample("", frame)).reading.level
-        return max(level, 256 - level) if self._observer.task.binary else level
+        level = self._local_model.observe(Sample("", frame)).reading.level
+        return max(level, 256 - level) if self._local_model.task.binary else level
 
     @contextmanager
     def _agent(

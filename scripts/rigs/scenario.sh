@@ -224,7 +224,7 @@ upgrades() {
     changed_checkout pyproject.toml "[not toml"
     refuses /rig/next/deploy/install.sh
     is agent InvocationID "$invocation"
-    changed_checkout edge_agent/service.py "raise RuntimeError('a fault that only the service meets')"
+    changed_checkout edge_agent/commands/run.py "raise RuntimeError('a fault that only the service meets')"
     echo "# a newer unit" >>/rig/next/deploy/edge-agent.service
     refuses /rig/next/deploy/install.sh
     logged agent "a fault that only the service meets"
@@ -233,7 +233,7 @@ upgrades() {
     classifies rollback.jpg server
     ok "an upgrade that fails to build, or to start, leaves the old version working"
 
-    changed_checkout edge_agent/service.py "log.warning('the next version')"
+    changed_checkout edge_agent/commands/run.py "log.warning('the next version')"
     /rig/next/deploy/install.sh
     logged agent "the next version"
     [[ ! -e $release && $(kept_files) == "$files" && $(saved_samples) == $((samples + 1)) ]]

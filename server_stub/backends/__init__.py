@@ -1,7 +1,12 @@
-"""What answers the requests. Each back end is imported only when it is chosen."""
+"""What answers the requests. A back end loads its libraries only when it is chosen."""
 
 from edge_agent.errors import ConfigError
+from server_stub.backends.answers import AnswersBackend
 from server_stub.backends.base import Backend
+from server_stub.backends.classifier import load_tflite
+from server_stub.backends.function import FunctionBackend
+from server_stub.backends.huggingface import HuggingFaceBackend
+from server_stub.backends.onnx import load_onnx
 from server_stub.config import ServerSettings
 
 # Each back end, with the settings that only some of them take.
@@ -16,23 +21,13 @@ _TAKES = {
 def load_backend(settings: ServerSettings) -> Backend:
     _require_one_backend(settings)
     if settings.answers:
-        from server_stub.backends.answers import AnswersBackend
-
         return AnswersBackend(settings.answers, settings)
     if settings.function:
-        from server_stub.backends.function import FunctionBackend
-
         return FunctionBackend(settings.function, settings)
     if settings.huggingface:
-        from server_stub.backends.huggingface import HuggingFaceBackend
-
         return HuggingFaceBackend(settings.huggingface, settings)
     if str(settings.model).lower().endswith(".onnx"):
-        from server_stub.backends.onnx import load_onnx
-
         return load_onnx(settings)
-    from server_stub.backends.tflite import load_tflite
-
     return load_tflite(settings)
 
 

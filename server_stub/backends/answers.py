@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.link.wire import MAX_LABEL_CHARACTERS, Info, Reply
+from edge_agent.formats.tables import MissingColumn, Table, load_table, plain_name
+from edge_agent.formats.wire import MAX_LABEL_CHARACTERS, Info, Reply
 from edge_agent.model.images import IMAGE_SUFFIXES
-from edge_agent.tables import Table, open_table, plain_name
 from server_stub.backends.base import Backend, Query, each, listed_labels
 from server_stub.config import ServerSettings
 
@@ -19,12 +19,12 @@ LABEL_COLUMNS = ("label", "class", "category")
 CLASS_NAME_COLUMNS = ("name", "class name", "label name", "class", "category")
 ID_COLUMNS = ("id", "sample id", "image id", "file", "filename", "file name", "path", "image")
 
-Rows = list[tuple[int, list[str]]]
+NumberedRows = list[tuple[int, list[str]]]
 PathParts = tuple[str, ...]
 
 
 class AnswersBackend(Backend):
-    """A row's id is in its `id` column, or is its number from 1. An image's id is its path."""
+    """Looks answers up by id: an image's path, a row's `id` column, or its number from 1."""
 
     workers = 1
     # A look-up takes less time than handing it to a thread.
@@ -90,20 +90,18 @@ class AnswersBackend(Backend):
         return None
 
 
-def _read_table(path: Path, label_column: str | None) -> tuple[Table, Rows]:
+def _read_table(path: Path, label_column: str | None) -> tuple[Table, NumberedRows]:
     refusals = []
     for name in [label_column] if label_column else LABEL_COLUMNS:
         try:
-            with open_table(path, [name], "answer table") as table:
-                return table, list(table)
-        except ConfigError as error:
-            if "no column called" not in str(error):
-                raise
+            table = load_table(path, [name], "answer table")
+            return table, list(table)
+        except MissingColumn as error:
             refusals.append(error)
     raise ConfigError(f"{refusals[0]}, and give the labels' column with --label-column")
 
 
-def _prefer_names(table: Table, rows: Rows) -> int:
+def _prefer_names(table: Table, rows: NumberedRows) -> int:
     """Where the labels are class numbers and another column spells each one out, use that."""
     numbers = table.places[0]
     labelled = [cells for _, cells in rows if cells[numbers]]
@@ -160,7 +158,7 @@ def _label(cell: str, listed: Sequence[str], where: str) -> str:
 
 
 def _by_id(
-    path: Path, rows: Rows, ids: Sequence[str], labels: Sequence[str]
+    path: Path, rows: NumberedRows, ids: Sequence[str], labels: Sequence[str]
 ) -> dict[PathParts, str]:
     answers: dict[PathParts, str] = {}
     for (line_number, _), sample_id, label in zip(rows, ids, labels, strict=True):

@@ -8,26 +8,28 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from edge_agent.access import mask_secrets
 from edge_agent.errors import SampleError
-from edge_agent.link.wire import Info, Reply
+from edge_agent.formats.escaping import mask_secrets
+from edge_agent.formats.text import read_text
+from edge_agent.formats.wire import Info, Reply
 from edge_agent.model.labels import parse_labels
-from edge_agent.text import read_text
 from server_stub.config import ServerSettings
 
 Value = TypeVar("Value")
 
 
 class Query(Struct, frozen=True):
+    """One sample that the server was asked about."""
+
     sample_id: str | None
     payload: bytes | dict[str, float]
     """An encoded image, or a row's features by name."""
     score_tail: float = 1.0
-    """Applies where it is smaller than the server's own."""
+    """The agent's limit on left-out probability. It applies if it is below the server's own."""
 
 
 class Backend(ABC):
-    """Called from `workers` threads at once. A sample that it cannot read is a SampleError."""
+    """Answers queries, on `workers` threads at once. An unreadable sample is a SampleError."""
 
     description: str
     info: Info

@@ -1,17 +1,22 @@
-"""A model under the agent's own preprocessing and label code. TFLite and ONNX both end here."""
-
 from collections.abc import Mapping, Sequence
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.link.wire import Info, Reply
-from edge_agent.model.classifier import Classifier
-from edge_agent.tables import find_columns
-from server_stub.backends.base import Backend, Query, each, usable_cores
+from edge_agent.formats.tables import find_columns
+from edge_agent.formats.wire import Info, Reply
+from edge_agent.model.classifier import Classifier, load_classifier
+from server_stub.backends.base import Backend, Query, each, threads_per_worker, usable_cores
 from server_stub.backends.scores import Scorer
 from server_stub.config import ServerSettings
 
 
+def load_tflite(settings: ServerSettings) -> Backend:
+    classifier = load_classifier(settings, threads=threads_per_worker(settings))
+    return ClassifierBackend(classifier, settings)
+
+
 class ClassifierBackend(Backend):
+    """A model under the agent's own preprocessing and label code. TFLite and ONNX both end here."""
+
     def __init__(self, classifier: Classifier, settings: ServerSettings) -> None:
         self.classifier = classifier
         self._scorer = Scorer(classifier.labels, settings.score_tail)

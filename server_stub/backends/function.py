@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.link.wire import MAX_LABEL_CHARACTERS, Info, Reply
+from edge_agent.formats.wire import MAX_LABEL_CHARACTERS, Info, Reply
 from edge_agent.model.images import open_picture
 from server_stub.backends.base import Backend, Query, describe_failure, each, listed_labels
 from server_stub.backends.scores import Scorer
@@ -82,7 +82,8 @@ def _load_function(reference: str) -> Callable[[Any], Any]:
     if source.endswith(".py") and not path.is_file():
         raise ConfigError(f"there is no file {source}: give --function the path of a Python file")
     try:
-        module = _import_file(path) if source.endswith(".py") else _import_module(source)
+        sys.path.append(str(path.parent if source.endswith(".py") else Path.cwd()))
+        module = _import_file(path) if source.endswith(".py") else import_module(source)
     except (Exception, SystemExit) as error:
         raise ConfigError(f"cannot import {source}: {describe_failure(error)}") from error
     function: Callable[[Any], Any] | None = getattr(module, name, None)
@@ -92,15 +93,9 @@ def _load_function(reference: str) -> Callable[[Any], Any]:
 
 
 def _import_file(path: Path) -> object:
-    sys.path.append(str(path.parent))
     # A name of its own, since the file may be called `json.py` or `token.py`.
     spec = spec_from_file_location(f"edge_function_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _import_module(name: str) -> object:
-    sys.path.append(str(Path.cwd()))
-    return import_module(name)

@@ -1,5 +1,3 @@
-"""An image classifier from Hugging Face, with its own preprocessing and labels."""
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +5,7 @@ from typing import Any
 from PIL import Image
 
 from edge_agent.errors import ConfigError, SampleError, import_extra
-from edge_agent.link.wire import Info, Reply
+from edge_agent.formats.wire import Info, Reply
 from edge_agent.model.fit import ImageFit
 from edge_agent.model.images import open_picture
 from server_stub.backends.base import Backend, Query, each, threads_per_worker, usable_cores
@@ -20,6 +18,8 @@ MAX_ASPECT_RATIO = 8
 
 
 class HuggingFaceBackend(Backend):
+    """An image classifier from Hugging Face, with its own preprocessing and labels."""
+
     def __init__(self, name: str, settings: ServerSettings) -> None:
         self._torch = import_extra("torch", "huggingface", "--huggingface")
         self._processor, model = _load(name)
@@ -87,10 +87,8 @@ def _load(name: str) -> tuple[Any, Any]:
     # Transformers gives a bare backbone a head of random weights.
     if loading["missing_keys"]:
         raise ConfigError(f"{name} has no trained classification head: give a fine-tuned model")
-    if model.config.num_labels < 2 or model.config.problem_type not in (
-        None,
-        "single_label_classification",
-    ):
+    picks_one = model.config.problem_type in (None, "single_label_classification")
+    if model.config.num_labels < 2 or not picks_one:
         raise ConfigError(f"{name} does not pick one class of several: wrap it in a --function")
     return processor, model
 

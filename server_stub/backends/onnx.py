@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_agent.errors import ConfigError, import_extra
-from edge_agent.model.classifier import (
-    Classifier,
-    naming_model,
-    read_model_file,
-    with_columns_beside,
-)
-from edge_agent.model.runtime import Ending, Model, TensorSpec
+from edge_agent.errors import ConfigError, import_extra, refusals_about
+from edge_agent.model.classifier import Classifier, read_model_file, with_columns_beside
+from edge_agent.model.runtime import LastOperation, Model, TensorSpec
 from server_stub.backends.base import Backend, threads_per_worker
 from server_stub.backends.classifier import ClassifierBackend
 from server_stub.config import ServerSettings
@@ -28,14 +23,14 @@ _KEEPS_VALUES = {
     *("Identity", "Cast", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
     *("QuantizeLinear", "DequantizeLinear"),
 }
-_ENDINGS = {
-    Ending.SOFTMAX: ("Softmax", "QLinearSoftmax"),
-    Ending.SIGMOID: ("Sigmoid", "QLinearSigmoid"),
-    Ending.LINEAR: (
+_LAST_OPERATIONS = {
+    LastOperation.SOFTMAX: ("Softmax", "QLinearSoftmax"),
+    LastOperation.SIGMOID: ("Sigmoid", "QLinearSigmoid"),
+    LastOperation.LINEAR: (
         *("Gemm", "MatMul", "Conv", "Add", "LogSoftmax"),
         *("QGemm", "QLinearMatMul", "QLinearConv", "QLinearAdd"),
     ),
-    Ending.FEATURES: ("GlobalAveragePool", "AveragePool", "ReduceMean", "Relu"),
+    LastOperation.FEATURES: ("GlobalAveragePool", "AveragePool", "ReduceMean", "Relu"),
 }
 
 
@@ -43,16 +38,18 @@ def load_onnx(settings: ServerSettings) -> Backend:
     onnx = import_extra("onnx", "onnx", "an ONNX model")
     onnxruntime = import_extra("onnxruntime", "onnx", "an ONNX model")
     path, content = read_model_file(settings.model)
-    with naming_model(str(path)):
+    with refusals_about(f"cannot use the model {path}"):
         runtime = OnnxRuntime(_open_session(onnxruntime, path, threads_per_worker(settings)))
-        ending = _ending(onnx.load_model_from_string(content).graph, runtime.output_name)
+        last_operation = _last_operation(
+            onnx.load_model_from_string(content).graph, runtime.output_name
+        )
         digest = hashlib.sha256(content).hexdigest()
-        model = with_columns_beside(path, Model(str(path), digest, runtime, ending))
+        model = with_columns_beside(path, Model(str(path), digest, runtime, last_operation))
         return ClassifierBackend(Classifier(model, settings), settings)
 
 
 class OnnxRuntime:
-    """One session serves every worker."""
+    """Runs an ONNX model. One session serves every worker."""
 
     def __init__(self, session: Any) -> None:
         self._session = session
@@ -104,10 +101,14 @@ def _unusable(error: Exception) -> ConfigError:
     return ConfigError(f"ONNX Runtime cannot run it ({error!s:.200}): export it again")
 
 
-def _ending(graph: Any, tensor: str) -> Ending:
+def _last_operation(graph: Any, tensor: str) -> LastOperation:
     makers = {output: node for node in graph.node for output in node.output}
     node = makers.get(tensor)
     while node and node.op_type in _KEEPS_VALUES:
         node = makers.get(node.input[0])
-    endings = (ending for ending, types in _ENDINGS.items() if node and node.op_type in types)
-    return next(endings, Ending.OTHER)
+    operations = (
+        last_operation
+        for last_operation, types in _LAST_OPERATIONS.items()
+        if node and node.op_type in types
+    )
+    return next(operations, LastOperation.OTHER)

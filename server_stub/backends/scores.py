@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_agent.link.wire import Reply
+from edge_agent.formats.wire import Reply
 
 MIN_SCORES = 5
 # Keeps a reply within what agents accept, even from a model of 21,000 classes.

@@ -12,9 +12,9 @@ from packaging.requirements import Requirement
 from edge_agent.agent import STOP_GRACE_S
 from edge_agent.config import Settings
 from edge_agent.errors import EXIT_BAD_CONFIGURATION
+from edge_agent.formats.options import load_settings
 from edge_agent.link.budget import parse_cap
-from edge_agent.observer import Observer
-from edge_agent.options import load_settings
+from edge_agent.pipeline.local_model import LocalModel
 from server_stub.config import ServerSettings
 from server_stub.serving import DRAIN_TIMEOUT_S
 
@@ -48,14 +48,14 @@ def test_the_agent_example_works_with_everything_switched_on(tmp_path):
     assert len([parse_cap(cap) for cap in settings.budget]) == 2
     # The example's scaling is for a model that lacks its own.
     assert (
-        Observer(dataclasses.replace(settings, mean=(), std=())).pricing.costs.false_negative == 5
+        LocalModel(dataclasses.replace(settings, mean=(), std=())).pricing.costs.false_negative == 5
     )
 
 
 def test_the_examples_classes_are_the_bundled_models(tmp_path):
     positive = load_settings(Settings, {}, switched_on("agent.yaml", tmp_path)).positive
     settings = load_settings(Settings, {"positive": positive}, DEPLOY / "agent.yaml")
-    assert len(Observer(settings).task.positive_labels) == 3
+    assert len(LocalModel(settings).task.positive_labels) == 3
 
 
 def test_the_server_example_loads_with_everything_switched_on(tmp_path):

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from edge_agent.errors import ConfigError
 from edge_agent.lab.trace import read_trace
-from edge_agent.outputs import trace_file
-from edge_agent.outputs.trace_file import TraceWriter
+from edge_agent.outputs import lines
+from edge_agent.outputs.lines import Recorder
+from edge_agent.records import Outcome, Result, Sample
 
 
 @pytest.fixture
@@ -104,10 +105,17 @@ def test_a_refusal_names_the_cause(path, text, options, message):
         read(path, text, **options)
 
 
+def row(level, prediction, label, cost):
+    name, target = (label, float(label == prediction)) if isinstance(label, str) else ("", label)
+    return Outcome(
+        Sample(""), Result("", name, local_label=prediction, level=level), None, target, cost
+    )
+
+
 def record(path, binary, *rows):
-    recorder = TraceWriter(path, binary)
-    for row in rows:
-        recorder.write(*row)
+    recorder = Recorder(path, binary)
+    for cells in rows:
+        recorder.write(row(*cells))
     recorder.close()
 
 
@@ -152,35 +160,36 @@ def test_recording_resumes_after_a_power_cut_or_an_editor(path, before, after):
 def test_another_kind_of_file_is_left_alone(path, content):
     path.write_text(content)
     with pytest.raises(ConfigError, match="give --record a new file"):
-        TraceWriter(path, True)
+        Recorder(path, True)
     assert path.read_text() == content
 
 
 def test_a_folder_that_is_missing_is_refused(tmp_path):
-    with pytest.raises(ConfigError, match="cannot record"):
-        TraceWriter(tmp_path / "missing" / "trace.csv", True)
+    with pytest.raises(ConfigError, match="cannot write the trace"):
+        Recorder(tmp_path / "missing" / "trace.csv", True)
 
 
 def test_a_full_disk_leaves_whole_rows_and_recording_goes_on(path, caplog):
-    recorder = TraceWriter(path, True)
-    recorder.flush()
+    recorder = Recorder(path, True)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
     try:
         for _ in range(30_000):
-            recorder.write(10, "", 1, 0.3)
+            recorder.write(row(10, "", 1, 0.3))
+            recorder.flush()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    recorder.write(77, "", 0, 0.3)
+    recorder.write(row(77, "", 0, 0.3))
     recorder.close()
     assert set(path.read_text().splitlines()) == {"score,label,cost", "10,1,0.3", "77,0,0.3"}
-    assert caplog.text.count("cannot record") == 1
+    assert caplog.text.count("cannot write") == 1
+    assert recorder.dropped == 30_002 - len(path.read_text().splitlines())
 
 
 def test_a_recording_never_outgrows_what_replay_reads(path, monkeypatch, caplog):
-    monkeypatch.setattr(trace_file, "MAX_TABLE_BYTES", 30)
+    monkeypatch.setattr(lines, "MAX_TABLE_BYTES", 30)
     record(path, True, (9, "", 1, 0.3))
     record(path, True, (8, "", 1, 0.3))
     assert read_trace(path).level.tolist() == [9]

@@ -1,5 +1,6 @@
 """Every sample gets one answer, whatever the server does."""
 
+import io
 import json
 import socket
 import threading
@@ -8,6 +9,7 @@ from email.utils import formatdate
 
 import pytest
 import trustme
+from PIL import Image
 
 from edge_agent import ConfigError
 from edge_agent.link import breaker
@@ -41,6 +43,10 @@ FAULTS = {
 }
 
 
+def wait_for_the_links_threads():
+    wait_until(lambda: "offload" not in {thread.name for thread in threading.enumerate()})
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_falls_back_teaches_nothing_and_is_got_over(fault):
     respond, reason = FAULTS[fault]
@@ -48,10 +54,10 @@ def test_a_fault_falls_back_teaches_nothing_and_is_got_over(fault):
         result = agent.classify(picture())
         assert (result.decided_by, result.reason, result.cost) == ("fallback", reason, 0)
         assert result.label == result.local_label
-        assert agent._policy.report().offload_cost is None
+        assert agent.status()["prices"]["offload"] is None
         server.respond = reply()
         assert agent.classify(picture()).decided_by == "server"
-        assert agent._policy.report().offload_cost == pytest.approx(0.25)
+        assert agent.status()["prices"]["offload"] == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize(
@@ -64,9 +70,10 @@ def test_a_fault_falls_back_teaches_nothing_and_is_got_over(fault):
     ids=["headers", "body", "chunk"],
 )
 def test_the_deadline_ends_a_trickle_and_frees_its_thread(start):
-    with MockServer(trickle(start)) as server, coat_agent(server.url, deadline=0.3) as agent:
-        assert agent.classify(picture()).reason == "timeout"
-        wait_until(lambda: len(agent._link._idle) == len(agent._link._workers))
+    with MockServer(trickle(start)) as server:
+        with coat_agent(server.url, deadline=0.3) as agent:
+            assert agent.classify(picture()).reason == "timeout"
+        wait_for_the_links_threads()
 
 
 def test_the_deadline_ends_a_silent_tls_handshake():
@@ -88,7 +95,7 @@ def test_the_deadline_covers_a_name_look_up_and_nothing_is_sent_late(monkeypatch
         with coat_agent(server.url, deadline=0.1) as agent:
             assert agent.classify(picture()).reason == "timeout"
             release.set()
-            wait_until(lambda: len(agent._link._idle) == len(agent._link._workers))
+        wait_for_the_links_threads()
         assert not server.posts
 
 
@@ -164,7 +171,7 @@ def test_an_impossible_cost_never_reaches_the_policy(cost):
     respond = reply(ANSWER | {"channel_cost": cost})
     with MockServer(respond) as server, coat_agent(server.url, policy="hi-lcb-2d") as agent:
         assert agent.classify(picture()).cost == 0
-        assert agent._policy.report().offload_cost is None
+        assert agent.status()["prices"]["offload"] is None
 
 
 def test_redirects_and_proxies_never_get_the_token(monkeypatch, caplog):
@@ -235,3 +242,43 @@ def test_a_server_that_swaps_its_model_between_samples_is_noticed():
         assert agent.classify(picture()).decided_by == "fallback"
         with pytest.raises(ConfigError, match="no class 'coat'"):
             agent.classify(picture())
+
+
+@pytest.mark.parametrize("failure", [reply(b"", 401), raw_bytes(b""), trickle()])
+def test_a_paid_answer_is_used_though_the_servers_description_then_fails(failure):
+    info = {"labels": ["other", "coat"]}
+    with MockServer(info=info) as server, coat_agent(server.url, deadline=2) as agent:
+        assert agent.classify(picture()).positive
+        server.pages["/v1/info"] = failure
+        server.respond = reply(ANSWER | {"label": "jacket"})
+        result = agent.classify(picture())
+        assert (result.label, result.decided_by, result.cost) == ("jacket", "server", 0.25)
+        assert agent.status()["channel_cost"] == 0.5 and len(server.gets) > 1
+
+
+def test_the_server_is_asked_to_describe_itself_again_after_an_outage(monkeypatch):
+    monkeypatch.setattr(breaker, "FIRST_BACKOFF_S", 0.01)
+    outage, info = [reply(b"", 500)] * breaker.FAILURES_TO_OPEN, {"input_size": [20, 20]}
+    with MockServer(script=outage, info=info) as server, coat_agent(server.url) as agent:
+        assert agent.classify(picture()).reason == "error"
+        server.pages["/v1/info"] = reply({"input_size": [10, 10]})
+        wait_until(lambda: agent.classify(picture()).decided_by == "server")
+        agent.classify(picture())
+    assert Image.open(io.BytesIO(server.posts[-1].body)).size == (10, 10)
+
+
+def overlap(agent, server):
+    """How many live frames the link takes before it has no free slot."""
+    server.respond = held(release := threading.Event())
+    futures = [agent.submit(picture(), live=True) for _ in range(20)]
+    release.set()
+    return sum(future.result().decided_by == "server" for future in futures)
+
+
+def test_the_overlap_halves_under_overload_and_grows_back():
+    with MockServer() as server, coat_agent(server.url, repeat_seconds=0) as agent:
+        server.script = [reply(b"", 503)] * 3
+        assert [agent.classify(picture()).reason for _ in range(3)] == ["overloaded"] * 3
+        wait_until(lambda: not agent.status()["link"]["in_flight"])
+        assert overlap(agent, server) == 1
+        wait_until(lambda: overlap(agent, server) > 2)

@@ -1,4 +1,4 @@
-from edge_agent.link.breaker import FAILURES_TO_OPEN, LONGEST_BACKOFF_S, Breaker
+from edge_agent.link.breaker import FAILURES_TO_OPEN, MAX_BACKOFF_S, Breaker
 from edge_agent.link.failure import LinkError
 
 TIMEOUT = LinkError("timeout", "")
@@ -22,7 +22,7 @@ def test_probes_go_one_at_a_time_and_ever_more_rarely():
         assert probe and not breaker.allows(now_s)
         breaker.fail(TIMEOUT, probe, now_s)
     assert waits_s[:6] == sorted(waits_s[:6])
-    assert waits_s[0] <= 1 and LONGEST_BACKOFF_S / 2 <= waits_s[-1] <= LONGEST_BACKOFF_S
+    assert waits_s[0] <= 1 and MAX_BACKOFF_S / 2 <= waits_s[-1] <= MAX_BACKOFF_S
     breaker.succeed(breaker.start())
     assert breaker.allows(breaker.retry_at_s) and not breaker.is_open
 

@@ -8,7 +8,7 @@ import pytest
 from edge_agent import Agent, ConfigError
 from edge_agent.link import clock
 from edge_agent.link.budget import Budget, Cap, parse_cap
-from edge_agent.store import Store
+from edge_agent.storage.store import Store
 from support.agents import clothes, coat_agent, fill_folder, picture
 from support.mock_server import MockServer, raw_bytes, reply
 
@@ -97,7 +97,7 @@ def test_a_clean_stop_wastes_nothing_and_a_crash_little(machine):
     assert budget.claim(1, 0)
     budget.save(final=True)
     budget = machine.budget("500/day")
-    assert budget.status()[0]["left"] == 499
+    assert budget.status()[0].left == 499
     assert budget.claim(1, 0)
     assert spend_all(machine.budget("500/day")) == 489
 
@@ -119,7 +119,7 @@ def test_time_switched_off_counts_once_the_wall_clock_is_trusted(machine):
 
 
 def test_spending_that_cannot_be_stored_or_read_is_not_risked(machine, tmp_path):
-    (tmp_path / "budget.draft").symlink_to("/dev/full")
+    (tmp_path / ".budget.json.draft").symlink_to("/dev/full")
     budget = machine.budget("10/day")
     assert not budget.claim(1, 0)
     assert budget.claim(1, 0)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from edge_agent.errors import ConfigError
-from edge_agent.link.wire import Reply
+from edge_agent.formats.wire import Reply
 from edge_agent.model.labels import align_labels, parse_labels
-from edge_agent.model.task import Task, Verdict
+from edge_agent.model.task import Task
 from edge_agent.policy import Costs
+from edge_agent.records import Verdict
 
 LABELS = ["tench", "Cardigan", "cardigan", "crane", "crane"]
 
@@ -56,7 +57,7 @@ def test_labels_are_never_off_by_one():
 )
 def test_classes_match_by_name(predicted, answer, label, target):
     task = Task(LABELS, label_map={"Schleie": "tench"})
-    task.meet_server(["crane", answer])
+    task.check_server_classes(["crane", answer])
     reading = read(task, *np.eye(5)[predicted])
     assert reading.level == 255
     assert task.judge(reading, Reply(answer)) == Verdict(label, None, target)
@@ -92,7 +93,7 @@ def test_the_servers_scores_outweigh_its_label():
 @pytest.mark.parametrize("listed", [None, ["ja", "nein"]])
 def test_foreign_vocabularies_are_reported_once_and_teach_nothing(caplog, listed):
     task = Task(["no", "yes"])
-    task.meet_server(listed)
+    task.check_server_classes(listed)
     for _ in range(3):
         assert task.judge(read(task, 0, 1), Reply("ja")) == Verdict("ja", True, None)
     assert len(caplog.records) == 1
@@ -106,7 +107,7 @@ def test_impossible_tasks_are_refused():
     with pytest.raises(ConfigError, match="label map"):
         Task(LABELS, label_map={"x": "y"})
     with pytest.raises(ConfigError, match="no class 'Cardigan'"):
-        Task(LABELS, ["Cardigan"]).meet_server(["cardigan", "tench"])
+        Task(LABELS, ["Cardigan"]).check_server_classes(["cardigan", "tench"])
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,12 @@ def test_an_unclear_collection_is_refused():
 def test_an_8_bit_servers_rounding_is_made_good():
     labels = list("abcdef")
     task = Task(labels, ["a", "b", "c"], costs=Costs.for_binary(1000, 1))
-    task.meet_server(labels)
+    task.check_server_classes(labels)
     reading = task.read(np.full(6, 1 / 6, np.float32))
     assert task.judge(reading, Reply("a", scores={"a": 0.5, "d": 0.1})).target == pytest.approx(0.7)
     assert task.judge(reading, Reply("a", scores={"a": 255 / 256})).positive
+
+
+def test_a_plain_zero_is_negative_even_where_false_alarms_are_free():
+    task = Task(["no", "yes"], costs=Costs.for_binary(0, 1))
+    assert task.judge(read(task, 1, 0), Reply("no", scores={"no": 1})) == Verdict("no", False, 0)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from edge_agent.errors import SampleError
-from edge_agent.link.wire import Info
+from edge_agent.formats.wire import Info
 from edge_agent.model.fit import ImageFit
 from edge_agent.model.images import _formats, open_picture
 from edge_agent.model.upload import encode_upload

@@ -1,11 +1,6 @@
-import logging
-import re
-
 import pytest
 
-from edge_agent import Agent
 from edge_agent.outputs import base, mqtt
-from support.servers import running_server
 
 
 @pytest.fixture(autouse=True)
@@ -13,26 +8,3 @@ def patient_outputs(monkeypatch):
     """A busy machine must not turn into lost results."""
     for module in (base, mqtt):
         monkeypatch.setattr(module, "CLOSE_TIMEOUT_S", 60)
-
-
-@pytest.fixture(scope="session")
-def coat_server():
-    with running_server("--model", "fashion-large") as url:
-        yield url
-
-
-@pytest.fixture
-def listening(caplog):
-    """Starts agents with a status page, and gives each with the address that it logged."""
-    caplog.set_level(logging.INFO, "edge_agent")
-    agents = []
-
-    def start(**options):
-        defaults = {"model": "fashion-small", "listen": "127.0.0.1:0", "seed": 1}
-        defaults |= {"cost_offload": 0.1} if "server" in options else {"policy": "always-local"}
-        agents.append(Agent(**defaults | options))
-        return agents[-1], re.findall(r"listening on (\S+)", caplog.text)[-1]
-
-    yield start
-    for agent in agents:
-        agent.close()

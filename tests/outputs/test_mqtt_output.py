@@ -14,6 +14,7 @@ import trustme
 from edge_agent import Agent, ConfigError
 from edge_agent.config import Settings
 from edge_agent.outputs import mqtt
+from support.agents import start_agent
 from support.outcomes import classify_clothes, outcome
 from support.waiting import wait_until
 
@@ -127,11 +128,14 @@ def test_it_starts_without_a_broker_and_outlives_a_restart(broker, caplog):
             wait_until(lambda times=times: caplog.text.count("trying again") == times)
             output.write(outcome(label, label))
             broker.start()
-            _, heard = broker.watch()
+            client, heard = broker.watch()
             wait_until(lambda heard=heard: heard("/answer") and heard("/config"))
             assert values(heard("/answer"), "label") == [label]
             assert heard("/availability") == ["online"]
-            wait_until(lambda: not output._count_unconfirmed())
+            # The broker confirms in order, so a second round of announcements follows the result's.
+            announced = len(heard("/config"))
+            client.publish("homeassistant/status", "online")
+            wait_until(lambda heard=heard, before=announced: len(heard("/config")) > before)
             broker.stop()
     assert output.dropped == 0
 
@@ -139,13 +143,14 @@ def test_it_starts_without_a_broker_and_outlives_a_restart(broker, caplog):
 def test_the_broker_announces_an_agent_that_vanishes(broker):
     broker.start()
     _, heard = broker.watch()
-    with publisher(broker.url) as output:
+    arguments = ["--model", "fashion-small", "--policy", "always-local", "--source", "-"]
+    with start_agent(*arguments, "--mqtt", broker.url, stdin=subprocess.PIPE) as agent:
         wait_until(lambda: heard("/availability"))
-        output._client.socket().shutdown(socket.SHUT_RDWR)
-        wait_until(lambda: heard("/availability")[:3] == ["online", "offline", "online"])
+        agent.kill()
+    wait_until(lambda: heard("/availability") == ["online", "offline"])
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_QUEUED", 20), ("MOST_QUEUED_BYTES", 4000)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_QUEUED", 20), ("MAX_QUEUED_BYTES", 4000)])
 def test_a_silent_broker_costs_only_counted_drops(monkeypatch, limit, value):
     monkeypatch.setattr(mqtt, limit, value)
     monkeypatch.setattr(mqtt, "CLOSE_TIMEOUT_S", 0.1)

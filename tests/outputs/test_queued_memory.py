@@ -14,4 +14,4 @@ def test_a_queue_holds_the_payload_but_not_the_models_input():
     written, queued = [], Queued(Collector(), capacity=1)
     queued.write(Outcome(Sample("a", b"file", squashed=Image.new("RGB", (224, 224))), Result("a")))
     queued.close()
-    assert written == [Sample("a", b"file")]
+    assert [(sample.payload, sample.squashed) for sample in written] == [(b"file", None)]

@@ -1,6 +1,5 @@
 """Each policy against a plain transcription of its equations, and against known answers."""
 
-import doctest
 import math
 import random
 
@@ -11,7 +10,7 @@ from edge_agent.config import PolicySettings
 from edge_agent.errors import ConfigError
 from edge_agent.lab.play import OfflineOptimal, play
 from edge_agent.lab.trace import Trace, read_trace
-from edge_agent.policy import Action, Costs, hi_lcb_2d, make_policy
+from edge_agent.policy import Action, Costs, make_policy
 
 BINARY = Costs.for_binary(0.7, 1)
 MANY = Costs.for_many_classes()
@@ -66,10 +65,6 @@ def test_hi_lcb_2d_follows_equations_9_to_13(costs):
         expected.append(action)
     assert set(expected) == ({0, 1, 2} if costs.binary else {1, 2})
     assert play(make_policy("hi-lcb-2d", costs, alpha=0.6), trace).actions.tolist() == expected
-
-
-def test_the_example_of_hi_lcb_2d():
-    assert doctest.testmod(hi_lcb_2d) == (0, 3)
 
 
 def plain_hedge(name, costs, trace, seed, tau):

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from edge_agent.bundled import MODELS
 from edge_agent.errors import ConfigError, SampleError
+from edge_agent.model.bundled import MODELS
 from server_stub.backends import load_backend
 from server_stub.backends.base import Query
 from server_stub.backends.scores import Scorer

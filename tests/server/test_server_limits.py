@@ -9,7 +9,7 @@ from http.client import HTTPResponse
 import pytest
 import requests
 
-from edge_agent.link.wire import MAX_BODY_BYTES
+from edge_agent.formats.wire import MAX_BODY_BYTES
 from server_stub.cli import main
 from support.servers import TIMEOUT_S, metric, server_process
 from support.waiting import wait_until

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from edge_agent.bundled import MODELS
 from edge_agent.config import ModelSettings
 from edge_agent.link.tariff import Tariff
+from edge_agent.model.bundled import MODELS
 from edge_agent.model.classifier import load_classifier
 from server_stub.channel import EmulatedLink, reported_cost
 from server_stub.config import ServerSettings

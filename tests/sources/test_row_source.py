@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from edge_agent.errors import ConfigError
+from edge_agent.formats.tables import MAX_LINE_CHARS
 from edge_agent.sources import open_source
-from edge_agent.tables import MAX_LINE_CHARS
 from support.sampling import Follower
 
 
@@ -124,3 +124,20 @@ def test_a_dash_is_standard_input():
     )
     output = subprocess.check_output([sys.executable, "-c", program], input="a\n1\n2\n", text=True)
     assert output == "[[1.0], [2.0]]\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("rows_before", [0, 30_000])
+def test_accents_in_ids_read_the_same_in_every_encoding(tmp_path, encoding, rows_before):
+    (tmp_path / "t.csv").write_text("id,a\n" + "x,1\n" * rows_before + "Größe €,2\n", encoding)
+    with open_source(str(tmp_path / "t.csv"), features=["a"]) as source:
+        assert list(source)[-1].id == "Größe €"
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_character_cut_by_the_end_of_the_sample_changes_nothing(tmp_path, monkeypatch, shift):
+    monkeypatch.setattr("edge_agent.sources.rows.SAMPLE_BLOCKS", 1)
+    name = "x" * shift + "猫" * 30_000
+    (tmp_path / "t.csv").write_text(f"id,a\n{name},2\n", "utf-8")
+    with open_source(str(tmp_path / "t.csv"), features=["a"]) as source:
+        assert [sample.id for sample in source] == [name]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from edge_agent.sources import changes, journal, watch
+from edge_agent.sources import journal, notices, watch
 from edge_agent.sources.journal import Journal
 from support.sampling import Follower, picture
 
@@ -22,9 +22,9 @@ def quick(monkeypatch):
 def either_way(request, monkeypatch):
     """Each of the two ways of finding files must be enough by itself."""
     if request.param == "notices":
-        monkeypatch.setattr(watch.WatchedFolder, "_advance_sweep", lambda self: None)
+        monkeypatch.setattr(watch, "SWEEP_PAUSE_S", 600)
     else:
-        monkeypatch.setattr(changes.Changes, "follow", lambda self, folder: None)
+        monkeypatch.setattr(notices.Notices, "follow", lambda self, folder: None)
         monkeypatch.setattr(watch, "SWEEP_PAUSE_S", 0)
         monkeypatch.setattr(watch, "SWEEP_CPU_SHARE", 1)
 
@@ -133,7 +133,7 @@ def test_no_file_is_lost_when_the_kernels_queue_overflows(folder, monkeypatch):
     limit = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
     if limit > 100_000:
         pytest.skip("this kernel's event queue is too long to fill quickly")
-    monkeypatch.setattr(watch.WatchedFolder, "_advance_sweep", lambda self: None)
+    monkeypatch.setattr(watch, "SWEEP_PAUSE_S", 600)
 
     def flood():
         for count in range(limit + 1):
@@ -160,6 +160,7 @@ def test_after_a_restart_only_unfinished_and_changed_files_come(folder, tmp_path
 
 
 def test_files_deleted_unseen_are_forgotten_once_they_are_many(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "SWEEP_PAUSE_S", 0)
     record(Journal(tmp_path), {1: 1, 2: 1, 3: 1})
     for limit, left in ((3, {1, 2, 3}), (2, set())):
         monkeypatch.setattr(watch, "MAX_REMEMBERED_ABSENT", limit)
@@ -206,7 +207,7 @@ def test_a_full_disk_is_mentioned_once_and_made_up_for(tmp_path, monkeypatch, ca
     log = Journal(tmp_path)
     record(log, {1: 1})
     with monkeypatch.context() as disk:
-        disk.setattr(journal, "_append", full)
+        disk.setattr(os, "fdopen", full)
         disk.setattr(os, "fsync", full)
         record(log, {2: 1, 3: 1})
     assert len(caplog.records) == 1 and Journal(tmp_path).done_keys() == {1}

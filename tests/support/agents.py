@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from edge_agent import Agent
-from edge_agent.bundled import MODELS
+from edge_agent.model.bundled import MODELS
 
 COMMAND = [sys.executable, "-m", "edge_agent"]
 ROWS = MODELS / "breast-cancer-logistic" / "rows.csv"

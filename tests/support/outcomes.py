@@ -2,7 +2,7 @@
 
 import itertools
 
-from edge_agent.demo.samples import DemoSamples
+from edge_agent.commands.demo.samples import DemoSamples
 from edge_agent.records import Outcome, Result, Sample
 
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.policy import saved
 from edge_agent.policy.base import LEVELS
-from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.scale import LOG_ODDS, shifted
 
 MEMORY = 2000
-LEAST_CORRELATION = 0.3
-"""Less is taken for chance."""
-MOST_CORRELATION = 0.98
+MIN_CORRELATION = 0.3
+"""A correlation below this is taken to be chance."""
+MAX_CORRELATION = 0.98
 JITTER = 0.8
 """The most that a repeat's log-odds differ from the last frame's."""
 COINCIDENCE = 0.25
@@ -46,14 +46,12 @@ class Bursts:
         steps = x[1:] - x[:-1]
         sums: tuple[Any, ...] = (len(x), x @ x, steps @ steps * len(x) / len(steps), x.sum())
         keep = 1 - min(len(x) / MEMORY, 1)
-        self._moments = [
-            keep * old + float(new) for old, new in zip(self._moments, sums, strict=True)
-        ]
+        self._moments = (keep * np.array(self._moments) + sums).tolist()
         count, squares, squared_steps, total = self._moments
         spread = max(squares - total**2 / count, 0)
         correlation = (spread - squared_steps / 2) / (spread + 1e-6 * count)
-        noticeable = correlation > LEAST_CORRELATION
-        self.correlation = min(correlation, MOST_CORRELATION) if noticeable else 0.0
+        noticeable = correlation > MIN_CORRELATION
+        self.correlation = min(correlation, MAX_CORRELATION) if noticeable else 0.0
 
     def novelty(self, level: int) -> float:
         """Step to the next sample, and return the chance that its subject was never offloaded."""
@@ -77,8 +75,8 @@ class Bursts:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.correlation = saved.number(state["correlation"], 0, MOST_CORRELATION)
+        self.correlation = saved.number(state["correlation"], 0, MAX_CORRELATION)
         *unsigned, total = state["moments"]
-        self._moments = [*saved.numbers(unsigned, 3), saved.number(total, -saved.LARGEST)]
+        self._moments = [*saved.numbers(unsigned, 3), saved.number(total, -saved.MAX_VALUE)]
         self._last_level = saved.whole(state["last_level"], 0, LEVELS - 1)
         self._asked = saved.number(state["asked"], 0, 1)

@@ -3,22 +3,22 @@
 from collections import deque
 from typing import Any
 
+from edge_agent.policy import saved
 from edge_agent.policy.base import LEVELS
-from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.curve import Label
 
 FLIPPED = 0.35
 """An abrupt change is taken to flip this share of one side's labels."""
 ODDS_FACTOR = 1.7
 """A mild change is taken to multiply or divide the odds by this."""
-MOST_FACTOR = 60.0
+MAX_FACTOR = 60.0
 """The most that one label can say, so that it takes three to raise an alarm."""
 ALARM = 60_000
 """The likelihood ratio that raises an alarm. Each test errs once in about as many labels."""
 CALM = 55
 """Above this likelihood ratio, audits multiply until the matter is settled."""
 AUDIT_CALM = 4.5
-MOST_SUSPICION = 200
+MAX_SUSPICION = 200
 REMEMBERED = 48
 
 _CALMS = (CALM, CALM, CALM, CALM, AUDIT_CALM)
@@ -57,11 +57,8 @@ class LabelWatch:
     """
 
     def __init__(self) -> None:
-        self._ratios = [1.0] * len(_CALMS)
-        self._lengths = [0] * len(_CALMS)
         self._recent: deque[Label] = deque(maxlen=REMEMBERED)
-        self.suspicion = 1.0
-        """How many times as often as usual to audit."""
+        self.reset()
 
     def add(self, label: Label, chance: float, accepted: bool) -> list[Label] | None:
         """Weigh a label that the curve gave `chance`. On an alarm, return all since the change."""
@@ -77,7 +74,7 @@ class LabelWatch:
         overconfident = (more if chance < 0.5 else fewer) if accepted else 1.0
         ratios, lengths, suspicion = self._ratios, self._lengths, 1.0
         for test, factor in enumerate((more, fewer, higher, lower, overconfident)):
-            ratio = ratios[test] * (factor if factor < MOST_FACTOR else MOST_FACTOR) ** weight
+            ratio = ratios[test] * (factor if factor < MAX_FACTOR else MAX_FACTOR) ** weight
             if ratio <= 1.0:
                 ratios[test], lengths[test] = 1.0, 0
                 continue
@@ -88,7 +85,7 @@ class LabelWatch:
                 self.reset()
                 return since
             if ratio > suspicion * _CALMS[test]:
-                suspicion = min(ratio / _CALMS[test], MOST_SUSPICION)
+                suspicion = min(ratio / _CALMS[test], MAX_SUSPICION)
         self.suspicion = suspicion
         return None
 
@@ -96,6 +93,7 @@ class LabelWatch:
         self._ratios, self._lengths = [1.0] * len(_CALMS), [0] * len(_CALMS)
         self._recent.clear()
         self.suspicion = 1.0
+        """How many times as often as usual to audit."""
 
     def state(self) -> dict[str, Any]:
         return {
@@ -109,12 +107,7 @@ class LabelWatch:
         self._ratios = saved.numbers(state["ratios"], len(_CALMS), 1, ALARM)
         self._lengths = [int(n) for n in saved.numbers(state["lengths"], len(_CALMS))]
         self._recent.clear()
-        for level, value, weight in saved.items(state["recent"], REMEMBERED):
-            self._recent.append(
-                Label(
-                    saved.whole(level, 0, LEVELS - 1),
-                    saved.number(value, 0, 1),
-                    saved.number(weight, 0, 1),
-                )
-            )
-        self.suspicion = saved.number(state["suspicion"], 1, MOST_SUSPICION)
+        for level, *rest in saved.items(state["recent"], REMEMBERED):
+            level = saved.whole(level, 0, LEVELS - 1)
+            self._recent.append(Label(level, *saved.numbers(rest, 2, 0, 1)))
+        self.suspicion = saved.number(state["suspicion"], 1, MAX_SUSPICION)

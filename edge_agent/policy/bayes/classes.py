@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from edge_agent.policy.bayes import saved
+from edge_agent.policy import saved
 
-MOST_CLASSES = 1024
-MOST_PRECISION = 100.0
+MAX_CLASSES = 1024
+MAX_PRECISION = 100.0
 """Beyond this, a class's older labels fade."""
-MOST_OFFSET = 8.0
-MOST_SEEN = 20_000
+MAX_OFFSET = 8.0
+MAX_SEEN = 20_000
 """Beyond this, older predictions fade."""
 POPULARITY_MEAN = 0.3
 """Prior for the rise in offset per unit of log share of the predictions."""
@@ -30,12 +30,12 @@ _VARIANCE_LOG_PRIOR = -((np.log(_VARIANCES) / 2 - math.log(SPREAD)) ** 2) / (2 *
 
 
 def _short(value: float) -> float:
-    """To three decimals, which keeps a thousand classes' saved state small."""
+    """Round to three decimals, which keeps a thousand classes' saved state small."""
     return round(value * 1000) / 1000
 
 
 class ClassOffsets:
-    """The most often predicted classes, as many as MOST_CLASSES. Any other starts afresh."""
+    """The most often predicted classes, as many as MAX_CLASSES. Any other starts afresh."""
 
     def __init__(self) -> None:
         self._classes: dict[int, list[float]] = {}
@@ -49,7 +49,7 @@ class ClassOffsets:
         """Count a prediction. Return its class's offset, the offset's variance and its share."""
         row = self._classes.get(predicted)
         if row is None:
-            if len(self._classes) >= MOST_CLASSES:
+            if len(self._classes) >= MAX_CLASSES:
                 self._drop_rarest()
             row = self._classes[predicted] = [0, 0.0, 0.0]
         row[0] += 1
@@ -62,13 +62,13 @@ class ClassOffsets:
         expected = self._slope * (math.log(share) - self._typical_log_share)
         variance = 1 / (precision + 1 / self._variance)
         offset = (pull + expected / self._variance) * variance
-        if abs(offset) > MOST_OFFSET:
-            offset = math.copysign(MOST_OFFSET, offset)
+        if abs(offset) > MAX_OFFSET:
+            offset = math.copysign(MAX_OFFSET, offset)
         return offset, variance, share
 
     def _drop_rarest(self) -> None:
         by_count = sorted(self._classes.items(), key=lambda item: item[1][0])
-        self._classes = dict(by_count[MOST_CLASSES // 4 :])
+        self._classes = dict(by_count[MAX_CLASSES // 4 :])
 
     def add(
         self, predicted: int, offset: float, chance: float, label: float, weight: float
@@ -82,7 +82,7 @@ class ClassOffsets:
         step = weight * variance * (label - chance) / (1 + variance / 4)
         chance /= chance + (1 - chance) * math.exp(-step)
         information = chance * (1 - chance)
-        keep = 0.75 if row[1] > MOST_PRECISION else 1
+        keep = 0.75 if row[1] > MAX_PRECISION else 1
         row[1] = _short(keep * row[1] + weight * information)
         row[2] = _short(keep * row[2] + weight * (information * (offset + step) + label - chance))
 
@@ -93,7 +93,7 @@ class ClassOffsets:
         """
         if not self._classes:
             return 0.0
-        if self._seen > MOST_SEEN:
+        if self._seen > MAX_SEEN:
             self.shrink(1, seen_factor=0.5)
         seen, precision, pull = np.array(list(self._classes.values())).T
         log_share = np.log(seen / self._seen)
@@ -115,12 +115,7 @@ class ClassOffsets:
 
     def shrink(self, factor: float, seen_factor: float) -> None:
         for row in self._classes.values():
-            seen, precision, pull = row
-            row[:] = (
-                math.ceil(seen * seen_factor),
-                _short(precision * factor),
-                _short(pull * factor),
-            )
+            row[:] = math.ceil(row[0] * seen_factor), *(_short(sums * factor) for sums in row[1:])
         self._seen = sum(row[0] for row in self._classes.values())
 
     def state(self) -> dict[str, Any]:
@@ -135,10 +130,10 @@ class ClassOffsets:
         self._classes = {
             saved.whole(predicted): [
                 saved.whole(seen, 1, self._seen),
-                saved.number(precision, 0, 2 * MOST_PRECISION),
+                saved.number(precision, 0, 2 * MAX_PRECISION),
                 saved.number(pull, -1e9, 1e9),
             ]
-            for predicted, seen, precision, pull in saved.items(state["rows"], MOST_CLASSES)
+            for predicted, seen, precision, pull in saved.items(state["rows"], MAX_CLASSES)
         }
         variance, slope, typical = state["prior"]
         self._variance = saved.number(variance, 0.01, 10)

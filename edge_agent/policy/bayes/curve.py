@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edge_agent.policy import saved
 from edge_agent.policy.base import LEVELS
-from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.scale import LOG_ODDS, Floats, sigmoid
 
 PRIOR_SLOPE = 0.7
-"""Below 1, because small models tend to be too sure."""
+"""The slope starts below 1, because small models tend to be too sure."""
 OFFSET_SD = 1.5
 SLOPE_SD = 0.5
 BEND_SD = 0.7
@@ -22,10 +22,10 @@ BEND_LENGTH = 1.5
 LEVEL_SD = 0.16
 END_LEVEL_SD = 0.7
 """Levels 0 and 255 collect every score beyond them, so they may differ from their neighbours."""
-MOST_LABELS_A_LEVEL = 2000
+MAX_LABELS_A_LEVEL = 2000
 """Beyond this, a level's older labels fade."""
-MOST_NEWTON_STEPS = 12
-MOST_LOG_ODDS = 20
+MAX_NEWTON_STEPS = 12
+MAX_LOG_ODDS = 20
 
 
 def _basis() -> Floats:
@@ -34,17 +34,19 @@ def _basis() -> Floats:
     return np.column_stack([np.full(LEVELS, OFFSET_SD), SLOPE_SD * LOG_ODDS, bumps])
 
 
-_BASIS = _basis()
-_IDENTITY = np.eye(_BASIS.shape[1])
-_PRIOR_MEAN = PRIOR_SLOPE * LOG_ODDS
-_OWN_VARIANCE = np.array([END_LEVEL_SD, *[LEVEL_SD] * (LEVELS - 2), END_LEVEL_SD]) ** 2
+BASIS = _basis()
+_IDENTITY = np.eye(BASIS.shape[1])
+PRIOR_MEAN = PRIOR_SLOPE * LOG_ODDS
+OWN_VARIANCE = np.array([END_LEVEL_SD, *[LEVEL_SD] * (LEVELS - 2), END_LEVEL_SD]) ** 2
 
 
 class Label(NamedTuple):
+    """The server's answer to a sample at one level."""
+
     level: int
     value: float
     weight: float = 1.0
-    """Less than 1 for a sample that probably repeats one already labelled."""
+    """The weight is less than 1 for a sample that probably repeats one already labelled."""
 
 
 class Posterior:
@@ -53,16 +55,16 @@ class Posterior:
     def __init__(self, precision: Floats, pull: Floats) -> None:
         self.precision, self.pull = precision, pull
         # Integrating out each level's own term leaves a system only as large as the basis.
-        pooled = 1 / (1 + precision * _OWN_VARIANCE)
-        self._loadings = _BASIS * pooled[:, None]
-        covariance = np.linalg.inv(_IDENTITY + (self._loadings.T * precision) @ _BASIS)
+        pooled = 1 / (1 + precision * OWN_VARIANCE)
+        self._loadings = BASIS * pooled[:, None]
+        covariance = np.linalg.inv(_IDENTITY + (self._loadings.T * precision) @ BASIS)
         self._gains = self._loadings @ covariance
-        own_variance = _OWN_VARIANCE * pooled
+        own_variance = OWN_VARIANCE * pooled
         self._shared_variance = np.einsum("ij,ij->i", self._gains, self._loadings)
         self.variance: Floats = self._shared_variance + own_variance
         self.log_odds: Floats = (
-            _PRIOR_MEAN + self._gains @ (pull @ self._loadings) + own_variance * pull
-        ).clip(-MOST_LOG_ODDS, MOST_LOG_ODDS)
+            PRIOR_MEAN + self._gains @ (pull @ self._loadings) + own_variance * pull
+        ).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
         self.chance = sigmoid(self.log_odds)
 
     def quantiles(self, deviations: Floats) -> Floats:
@@ -96,7 +98,7 @@ class CurveModel:
         level, value, weight = label
         self._labels[level] += weight
         self._positives[level] += weight * value
-        if self._labels[level] > MOST_LABELS_A_LEVEL:
+        if self._labels[level] > MAX_LABELS_A_LEVEL:
             self._labels[level] *= 0.75
             self._positives[level] *= 0.75
 
@@ -109,11 +111,11 @@ class CurveModel:
         labels, positives = np.array(self._labels).round(5), np.array(self._positives).round(5)
         self._labels, self._positives = labels.tolist(), positives.tolist()
         point = self.posterior.log_odds
-        for _ in range(MOST_NEWTON_STEPS):
+        for _ in range(MAX_NEWTON_STEPS):
             chance = sigmoid(point)
             expected = labels * chance
             precision = expected * (1 - chance)
-            pull = precision * (point - _PRIOR_MEAN) + positives - expected
+            pull = precision * (point - PRIOR_MEAN) + positives - expected
             self.posterior = Posterior(precision.round(6), pull.round(6))
             step = self.posterior.log_odds - point
             longest = np.abs(step).max()
@@ -131,13 +133,13 @@ class CurveModel:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        most = MOST_LABELS_A_LEVEL
-        signed = (-2 * MOST_LOG_ODDS * most, 2 * MOST_LOG_ODDS * most)
+        most = MAX_LABELS_A_LEVEL
+        signed = (-2 * MAX_LOG_ODDS * most, 2 * MAX_LOG_ODDS * most)
         self._labels = saved.numbers(state["labels"], LEVELS, 0, most)
         self._positives = saved.numbers(state["positives"], LEVELS, 0, most)
         if any(p > n for p, n in zip(self._positives, self._labels, strict=True)):
             raise ValueError("a level has more positive labels than labels")
         self.posterior = Posterior(
-            saved.array(state["precision"], LEVELS, 0, most),
-            saved.array(state["pull"], LEVELS, *signed),
+            np.array(saved.numbers(state["precision"], LEVELS, 0, most)),
+            np.array(saved.numbers(state["pull"], LEVELS, *signed)),
         )

@@ -12,7 +12,7 @@ from edge_agent.policy.bayes.scale import Floats
 AUDIT_RATE = 0.0003
 SENTINEL_RATE = 0.001
 """Both rates hold where an audit's extra cost equals the cost of a wrong answer."""
-LEAST_EXTRA = 0.002
+MIN_EXTRA = 0.002
 """Caps the rates where an audit is next to free."""
 
 _DEVIATIONS = np.linspace(-3.5, 3.5, 15)
@@ -56,7 +56,7 @@ def audit_chances(saving: Floats, stake: Floats, traffic: Floats, watchfulness: 
     to all labels shows at any level, so a denser one takes just those that cost least to ask about,
     and none where ordinary offloads already keep watch.
     """
-    rate = np.sqrt(stake / np.maximum(-saving, LEAST_EXTRA * stake + 1e-300))
+    rate = np.sqrt(stake / np.maximum(-saving, MIN_EXTRA * stake + 1e-300))
     order = np.argsort(-saving, kind="stable")
     share = traffic[order]
     cheaper = np.cumsum(share) - share

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from edge_agent.policy.bayes import saved
+from edge_agent.policy import saved
 
 RANKS = 128
 RANKS_PER_DOUBLING = 8

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from edge_agent.policy import saved
 from edge_agent.policy.base import LEVELS, Costs
-from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.curve import Posterior
 from edge_agent.policy.bayes.explore import audit_chances, coin_toss_cost, label_value, local_cost
 from edge_agent.policy.bayes.scale import BAND, BANDS, Floats
@@ -23,23 +23,19 @@ class Outlook:
     watchfulness: float
 
     def state(self) -> dict[str, Any]:
-        return {
-            **vars(self),
-            "traffic": self.traffic.tolist(),
-            "removable": self.removable.tolist(),
-        }
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
         return cls(
-            saved.array(state["traffic"], LEVELS, 1e-12, 1),
-            saved.array(state["removable"], BANDS, 0, 1),
+            np.array(saved.numbers(state["traffic"], LEVELS, 1e-12, 1)),
+            np.array(saved.numbers(state["removable"], BANDS, 0, 1)),
             *(saved.number(state[key]) for key in ("price", "horizon", "watchfulness")),
         )
 
 
 class Plan:
-    """Per level, in plain lists because they index several times faster than arrays."""
+    """What to do at each level. It is held in lists, which index faster than arrays."""
 
     def __init__(self, posterior: Posterior, outlook: Outlook, costs: Costs) -> None:
         self.outlook = outlook

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from edge_agent.policy import saved
 from edge_agent.policy.base import LEVELS, Action, Change, Costs, Curve, Decision, Policy, Report
-from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.bursts import Bursts
 from edge_agent.policy.bayes.change import LabelWatch
 from edge_agent.policy.bayes.classes import ClassOffsets
@@ -19,17 +19,16 @@ from edge_agent.policy.bayes.plan import Outlook, Plan
 from edge_agent.policy.bayes.price import PriceTracker, ServerSkill
 from edge_agent.policy.bayes.scale import shifted
 from edge_agent.policy.bayes.scene import SceneWatch, Traffic
-from edge_agent.policy.saved import check_header, header
 
 BLOCK = 64
 """Rounds between looks at the scene."""
 REFIT_NEWS = 0.4
 """Replan once feedback has removed this share of variance, summed over the curve's unknowns."""
-MOST_ROUNDS_A_PLAN = 2000
-LEAST_HORIZON = 500
+MAX_ROUNDS_A_PLAN = 2000
+MIN_HORIZON = 500
 HORIZON_PER_ROUND = 1.0
 """A scene that has lasted n rounds is expected to last as many more."""
-MOST_HORIZON = 200_000
+MAX_HORIZON = 200_000
 KEPT_AFTER_SCENE = 10
 KEPT_AFTER_LABELS = 3
 """How many labels the old evidence is still worth after a change."""
@@ -41,14 +40,23 @@ SETTLED_ROUNDS = 5000
 CLASS_LESSON = 0.05
 """About a quarter of the share of a class's samples within one unit of log-odds of a threshold."""
 LARGE_OFFSET = 2.0
-MOST_COST = 1e9
+MAX_COST = 1e9
 CHANGES_KEPT = 8
 CHANGE_KINDS = ("scene", "labels", "cost")
+_PARTS = ("curve", "classes", "traffic", "scene", "bursts", "watch", "price", "skill", "pacer")
 _BOUNDS = np.array([0, -1.645, 1.645])
 
 
 class HiBayes(Policy):
-    """Offloads where that is cheaper in expectation, or where the label is worth the difference."""
+    """Offloads where that is cheaper in expectation, or where the label is worth the difference.
+
+    >>> policy = HiBayes(Costs.for_binary(), seed=1)
+    >>> for level in [40, 230] * 1000:
+    ...     if (decision := policy.decide(level)).offload:
+    ...         policy.learn(decision, label=level > 200, cost=0.3)
+    >>> policy.report().actions[40].name
+    'NEGATIVE'
+    """
 
     name = "hi-bayes"
 
@@ -83,7 +91,7 @@ class HiBayes(Policy):
     def _in_units(self, cost: float) -> float:
         # Rounded, so that the user's choice of unit cannot tip a tie.
         share = cost / self._unit
-        return round(share * 1e12) / 1e12 if share < MOST_COST else MOST_COST
+        return round(share * 1e12) / 1e12 if share < MAX_COST else MAX_COST
 
     def decide(self, level: int, predicted: int = 0) -> Decision:
         self._round += 1
@@ -171,7 +179,7 @@ class HiBayes(Policy):
         if self._unanswered < PATIENCE:
             self._age += len(block)
             settled = min(self._age, self._round - self._repriced_round)
-            stale = self._round - self._planned_round > min(settled / 4, MOST_ROUNDS_A_PLAN)
+            stale = self._round - self._planned_round > min(settled / 4, MAX_ROUNDS_A_PLAN)
         if stale or self._news >= REFIT_NEWS:
             self._replan()
 
@@ -196,7 +204,7 @@ class HiBayes(Policy):
     def _replan(self) -> None:
         # Early labels were filed under rougher class offsets. Where those are large, let them fade.
         if misfiled := min(self._classes.fit() / LARGE_OFFSET**2, 1) ** 2:
-            growth = (self._round - self._planned_round) / (self._age + LEAST_HORIZON)
+            growth = (self._round - self._planned_round) / (self._age + MIN_HORIZON)
             self._curve.shrink(math.exp(-misfiled * min(growth, 0.5)))
         self._curve.fit()
         price = self._known_price()
@@ -204,7 +212,7 @@ class HiBayes(Policy):
             self._traffic.shares(),
             self._skill.removable(),
             coin_toss_cost(self._relative) / 2 if price is None else price,
-            min(LEAST_HORIZON + HORIZON_PER_ROUND * self._age, MOST_HORIZON),
+            min(MIN_HORIZON + HORIZON_PER_ROUND * self._age, MAX_HORIZON),
             self._watchfulness(),
         )
         self._plan = Plan(self._curve.posterior, outlook, self._relative)
@@ -227,22 +235,12 @@ class HiBayes(Policy):
         return [self.costs.false_positive, self.costs.false_negative, self.costs.offload]
 
     def _parts(self) -> dict[str, Any]:
-        return {
-            "curve": self._curve,
-            "classes": self._classes,
-            "traffic": self._traffic,
-            "scene": self._scene,
-            "bursts": self._bursts,
-            "watch": self._watch,
-            "price": self._price,
-            "skill": self._skill,
-            "pacer": self._pacer,
-        }
+        return {name: getattr(self, f"_{name}") for name in _PARTS}
 
     def state(self) -> dict[str, Any]:
         return {
             **{name: part.state() for name, part in self._parts().items()},
-            **header(self),
+            **saved.header(self),
             "prices": self._prices(),
             "outlook": self._plan.outlook.state(),
             "random": list(self._random.getstate()[1]),
@@ -261,7 +259,7 @@ class HiBayes(Policy):
         vars(self).update(vars(spare))
 
     def _load(self, state: dict[str, Any]) -> None:
-        check_header(self, state)
+        saved.check_header(self, state)
         prices = [None if x is None else saved.number(x, 0, math.inf) for x in state["prices"]]
         same_prices = prices == self._prices()
         for name, part in self._parts().items():
@@ -271,9 +269,7 @@ class HiBayes(Policy):
         self._age, self._repriced_round, self._planned_round = (
             saved.whole(mark, 0, self._round) for mark in state["marks"]
         )
-        words = tuple(saved.whole(word, 0, 2**32 - 1) for word in state["random"][:-1])
-        position = saved.whole(state["random"][len(words)], 0, len(words))
-        self._random.setstate((random.Random.VERSION, (*words, position), None))
+        self._random = saved.generator(state["random"])
         for at, kind in saved.items(state["changes"], CHANGES_KEPT):
             if kind not in CHANGE_KINDS:
                 raise ValueError("unknown kind of change")

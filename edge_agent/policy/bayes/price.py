@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from edge_agent.policy import saved
 from edge_agent.policy.base import Costs
-from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.change import Cusum
 from edge_agent.policy.bayes.scale import BAND, BANDS, Floats
 
@@ -21,7 +21,7 @@ NEGLIGIBLE_COST = 1e-4
 # The tests for a change add up deviations of the log cost, in standard deviations.
 PRIOR_LOG_SD = 0.3
 SLACK = 0.75
-MOST_DEVIATIONS = 4.0
+MAX_DEVIATIONS = 4.0
 """With ALARM, this means that it takes at least three costs to change the price."""
 ALARM = 9.0
 DOUBT = 2.5
@@ -65,9 +65,7 @@ class PriceTracker:
             centre = self._logs / self.count
             scatter = abs(self._squared_logs - centre * self._logs) + 3 * PRIOR_LOG_SD**2
             sd = math.sqrt(scatter / (self.count + 2))
-            deviations = (log - centre) / sd
-            if abs(deviations) > MOST_DEVIATIONS:
-                deviations = math.copysign(MOST_DEVIATIONS, deviations)
+            deviations = max(-MAX_DEVIATIONS, min((log - centre) / sd, MAX_DEVIATIONS))
             rise, fall = self._rise.add(deviations - SLACK), self._fall.add(-deviations - SLACK)
             if rise > ALARM or fall > ALARM:
                 test = self._rise if rise > ALARM else self._fall
@@ -86,8 +84,7 @@ class PriceTracker:
         self._total += cost
         self._logs += log
         self._squared_logs += log * log
-        if cost > self._largest:
-            self._largest = cost
+        self._largest = max(self._largest, cost)
         if self.count > MEMORY:
             self._set_sums([value / 2 for value in self._sums()])
 
@@ -107,7 +104,7 @@ class PriceTracker:
 
     def restore(self, state: dict[str, Any]) -> None:
         *unsigned, logs = state["sums"]
-        self._set_sums([*saved.numbers(unsigned, 4), saved.number(logs, -saved.LARGEST)])
+        self._set_sums([*saved.numbers(unsigned, 4), saved.number(logs, -saved.MAX_VALUE)])
         self._rise.restore(state["rise"])
         self._fall.restore(state["fall"])
         recent = saved.items(state["recent"], REMEMBERED)
@@ -133,7 +130,7 @@ class ServerSkill:
         self._left[band] = keep * self._left[band] + weight * (yes if yes < no else no)
 
     def removable(self) -> Floats:
-        """Per band. It starts at 1, so that a server is tried before it is judged."""
+        """Each band's share. It starts at 1, so that a server is tried before it is judged."""
         local, left = np.array(self._local), np.array(self._left)
         prior = 2 * min(self._costs.false_positive, self._costs.false_negative) + 1e-12
         overall = left.sum() / (local.sum() + prior)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.policy import saved
 from edge_agent.policy.base import LEVELS
-from edge_agent.policy.bayes import saved
 from edge_agent.policy.bayes.change import Cusum
 from edge_agent.policy.bayes.scale import BAND, BANDS, LOG_ODDS, Floats
 
@@ -29,7 +29,7 @@ class Traffic:
         self.counts = [0] * LEVELS
 
     def shares(self) -> Floats:
-        """Never quite zero, since a level not seen yet may come."""
+        """Each level's share of the samples. None is quite zero, since any level may yet come."""
         counts = _PRIOR + self.counts
         total = counts.sum()
         if total > MEMORY:
@@ -82,6 +82,6 @@ class SceneWatch:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._past = saved.array(state["past"], BANDS)
-        self._recent = saved.array(state["recent"], BANDS)
+        self._past = np.array(saved.numbers(state["past"], BANDS))
+        self._recent = np.array(saved.numbers(state["recent"], BANDS))
         self._test.restore(state["test"])

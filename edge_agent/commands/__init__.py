@@ -1,0 +1,1 @@
+"""The commands of `edge-agent`. Each parses its options, calls the library and prints."""

@@ -1,0 +1,1 @@
+"""How text, tables, options, traces and the server's messages are written down."""

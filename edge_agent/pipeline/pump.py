@@ -1,0 +1,62 @@
+"""Moves a source's samples through the model, several image files at a time."""
+
+import contextlib
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from edge_agent.pipeline.local_model import Observation
+from edge_agent.records import Sample
+
+# Handing less than this to another thread costs more than it saves.
+MIN_SHARED_WORK_S = 0.0004
+
+
+class Stopped(Exception):
+    """Unwinds a source that is waiting for input."""
+
+
+class Pump:
+    """Hands observations on in the source's order, on the thread that calls `run`."""
+
+    def __init__(
+        self,
+        observe: Callable[[Sample], Observation],
+        deliver: Callable[[Observation], None],
+        should_stop: Callable[[], bool],
+        threads: int,
+    ) -> None:
+        self._observe = observe
+        self._deliver = deliver
+        self._should_stop = should_stop
+        self._threads = threads
+        self._work_s = MIN_SHARED_WORK_S
+        self._ahead: deque[Future[Observation]] = deque()
+
+    def run(self, samples: Iterable[Sample], limit: int | None) -> None:
+        with ThreadPoolExecutor(self._threads, "model") as pool, contextlib.suppress(Stopped):
+            for sample in itertools.islice(samples, limit):
+                if self._threads == 1:
+                    self._deliver(self._observe(sample))
+                elif self._work_s < MIN_SHARED_WORK_S:
+                    self.catch_up()
+                    self._deliver(self._observe_timed(sample))
+                else:
+                    # The decoder and the model release the GIL; the slack keeps both threads fed.
+                    self._ahead.append(pool.submit(self._observe_timed, sample))
+                    self.catch_up(slack=2 * self._threads)
+                if self._should_stop():
+                    break
+        self.catch_up()
+
+    def catch_up(self, slack: int = 0) -> None:
+        while len(self._ahead) > slack:
+            self._deliver(self._ahead.popleft().result())
+
+    def _observe_timed(self, sample: Sample) -> Observation:
+        started_s = time.thread_time()
+        observation = self._observe(sample)
+        self._work_s = time.thread_time() - started_s
+        return observation

@@ -1,0 +1,71 @@
+"""Gathers the status document from the parts of a running agent."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from edge_agent.link.budget import Budget
+from edge_agent.outputs.recent import Recent
+from edge_agent.pipeline.router import Router
+from edge_agent.policy.base import Curve
+from edge_agent.status.document import CostStatus, Disagreement, Levels, Status
+from edge_agent.status.estimate import CONFIDENCE, total
+from edge_agent.status.ledger import COUNTS, Ledger, Snapshot, Totals
+
+
+class Reporter:
+    """Builds the status from a snapshot, on any thread, so that no decision waits for it."""
+
+    def __init__(self, model_name: str, router: Router, budget: Budget, recent: Recent) -> None:
+        self._model_name = Path(model_name).name
+        self._router, self._budget, self._recent = router, budget, recent
+        self._estimated: tuple[int, Totals] = (-1, Totals())
+
+    def status(self, snapshot: Snapshot | None = None, *, thumbnails: bool = False) -> Status:
+        link, delivery = self._router.link, self._router.delivery
+        ledger, report, _ = snapshot or self._router.decider.snapshot()
+        estimated_at, totals = self._estimated
+        if ledger.samples != estimated_at:
+            totals = ledger.settled + total(ledger.period)
+            self._estimated = ledger.samples, totals
+        costs = ledger.period.costs
+        prices = {"error": costs.false_positive}
+        errors = {"errors": totals.false_alarms}
+        if costs.binary:
+            prices = {"miss": costs.false_negative, "false_alarm": costs.false_positive}
+            errors = {"misses": totals.misses, "false_alarms": totals.false_alarms}
+        offload_price = report.offload_cost if costs.offload is None else costs.offload
+        curve = report.curve and Curve(*np.round([*vars(report.curve).values()], 4).tolist())
+        actions = [action.name.lower() for action in report.actions]
+        outputs = [output for output in delivery.outputs if output is not self._recent]
+        return Status(
+            as_of=round(time.time(), 3),
+            policy=ledger.period.policy,
+            **{name: getattr(ledger, name) for name in ("samples", *COUNTS, "channel_cost")},
+            offload_share=ledger.offloads / max(ledger.samples, 1),
+            fallback_reasons=ledger.fallback_reasons,
+            binary=costs.binary,
+            prices={**prices, "offload": offload_price},
+            cost=CostStatus(totals.cost, totals.always_local, _always_offload(ledger, totals)),
+            disagreement=Disagreement(totals.answers, totals.unchecked, CONFIDENCE, errors),
+            model=self._model_name,
+            cost_source=self._router.local_model.pricing.source,
+            link=link.status() if link else None,
+            link_bytes=self._budget.bytes_sent,
+            budget=self._budget.status(),
+            dropped_frames=delivery.source.dropped if delivery.source else 0,
+            dropped_results={output.name: output.dropped for output in outputs},
+            changes=list(report.changes),
+            recent=self._recent.results(thumbnails),
+            levels=Levels(ledger.traffic, ledger.offloaded, actions, curve),
+        )
+
+
+def _always_offload(ledger: Ledger, totals: Totals) -> float | None:
+    """Samples from before any price was known count at the mean price paid since."""
+    if not totals.unpriced:
+        return totals.always_offload
+    if not ledger.offloads:
+        return None
+    return totals.always_offload + totals.unpriced * ledger.channel_cost / ledger.offloads

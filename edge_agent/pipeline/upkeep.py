@@ -1,0 +1,77 @@
+"""What happens by the clock: pacing the budget, and saving at a rate kind to an SD card."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from edge_agent.link.budget import Budget
+from edge_agent.pipeline.decider import Decider
+from edge_agent.pipeline.reporter import Reporter
+from edge_agent.storage.state import StateFolder
+
+TICK_S = 1.0
+FIRST_SAVE_S = 2.0
+SAVE_INTERVAL_S = 300.0
+
+
+class Upkeep:
+    """Paces each second. Saves often at first, when a sample teaches most, then more rarely."""
+
+    def __init__(
+        self,
+        decider: Decider,
+        budget: Budget,
+        folder: StateFolder | None,
+        reporter: Reporter,
+        expected_samples: int | None,
+        on_fatal: Callable[[Exception], None],
+    ) -> None:
+        self._decider, self._budget, self._folder = decider, budget, folder
+        self._reporter, self._on_fatal = reporter, on_fatal
+        self._samples_paced = self._samples_saved = decider.samples
+        self._last_sample = None if expected_samples is None else decider.samples + expected_samples
+        self._samples_per_pace = max((expected_samples or 100_000) // 100, 1)
+        self._pacing = threading.Lock()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="upkeep", daemon=True)
+        self._pace()
+        self._thread.start()
+
+    def pace_if_due(self) -> None:
+        """A short run can end before the first tick, so it is paced by its samples too."""
+        if self._decider.samples >= self._samples_paced + self._samples_per_pace:
+            self._pace()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._save()
+        self._budget.save(final=True)
+
+    def _pace(self) -> None:
+        with self._pacing:
+            samples = self._decider.samples
+            left = None if self._last_sample is None else self._last_sample - samples
+            if self._budget.has_caps:
+                self._decider.pace(self._budget.pace(samples - self._samples_paced, left))
+            self._samples_paced = samples
+
+    def _save(self) -> None:
+        if self._folder is None or self._decider.samples == self._samples_saved:
+            return
+        snapshot = self._decider.snapshot()
+        if self._folder.save(snapshot, self._reporter.status(snapshot)):
+            self._samples_saved = snapshot.ledger.samples
+        self._budget.save(final=False)
+
+    def _run(self) -> None:
+        started_s = time.monotonic()
+        save_at_s = started_s + FIRST_SAVE_S
+        try:
+            while not self._closed.wait(TICK_S):
+                self._pace()
+                if (now_s := time.monotonic()) >= save_at_s:
+                    save_at_s = now_s + min(now_s - started_s, SAVE_INTERVAL_S)
+                    self._save()
+        except Exception as error:
+            self._on_fatal(error)

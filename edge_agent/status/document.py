@@ -1,0 +1,94 @@
+"""The one status document, which every view shows. docs/monitoring.md explains its keys."""
+
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+from edge_agent.policy.base import Change, Curve
+from edge_agent.records import Result
+from edge_agent.status.ledger import Estimate
+
+
+class CostStatus(Struct):
+    """The cost so far, beside that of the two simple policies."""
+
+    so_far: Estimate
+    always_local: Estimate
+    always_offload: float | None
+
+
+class Disagreement(Struct):
+    """How many of the local answers the server would have changed, by kind of error."""
+
+    among: int
+    unchecked: int
+    confidence: float
+    kinds: dict[str, Estimate]
+
+
+class LinkStatus(Struct):
+    """How the link to the server is doing."""
+
+    state: Literal["untried", "up", "failing", "down"]
+    in_flight: int
+    round_trip_s: float | None
+    retry_in_s: float
+    problem: str | None
+
+
+class CapStatus(Struct):
+    """What the last period used of one cap, what is left, and a period's use at this rate."""
+
+    unit: str
+    period: str
+    cap: int
+    used: int
+    left: int
+    projected: int
+
+
+class RecentResult(Result, frozen=True, omit_defaults=True):
+    """A result with its time and, if asked for, a small picture as a data URL."""
+
+    time: float = 0.0
+    thumbnail: str | UnsetType | None = UNSET
+
+
+class Levels(Struct):
+    """Per level: its samples, its offloads, what the policy does there, and what it has learned."""
+
+    traffic: list[int]
+    offloaded: list[int]
+    actions: list[str]
+    curve: Curve | None
+
+
+class Status(Struct, kw_only=True):
+    """All that an operator can see. It is saved with the state, so a new key needs a default."""
+
+    as_of: float
+    live: bool = True
+    policy: str
+    samples: int
+    local: int
+    offloads: int
+    fallbacks: int
+    repeats: int
+    errors: int
+    channel_cost: float
+    offload_share: float
+    fallback_reasons: dict[str, int]
+    binary: bool
+    prices: dict[str, float | None]
+    cost: CostStatus
+    disagreement: Disagreement
+    model: str
+    cost_source: str
+    link: LinkStatus | None
+    link_bytes: int
+    budget: list[CapStatus]
+    dropped_frames: int
+    dropped_results: dict[str, int]
+    changes: list[Change]
+    recent: list[RecentResult]
+    levels: Levels

@@ -1,0 +1,138 @@
+"""The status document in words."""
+
+import itertools
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import astuple
+
+from edge_agent.formats.escaping import printable
+from edge_agent.records import Result
+from edge_agent.status.document import CapStatus, Disagreement, Status
+from edge_agent.status.ledger import COUNTS
+
+RECENT_SHOWN = 5
+CURVE_LEVELS = (0, 32, 64, 96, 128, 160, 192, 224, 255)
+
+
+def readable(result: Result) -> str:
+    if result.error is not None:
+        return printable(f"{result.id:<32}  error: {result.error}")
+    line = f"{result.id:<32}  {result.label:<24}  {result.decided_by} ({result.reason})"
+    if result.label != result.local_label:
+        line += f"; the small model said {result.local_label}"
+    return printable(line)
+
+
+def answer_counts(status: Status, since: Status | None = None) -> str:
+    counts = {words: getattr(status, key) - getattr(since, key, 0) for key, words in COUNTS.items()}
+    return ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+
+
+def losses(status: Status) -> list[str]:
+    lost = {f"lost by the {name} output": n for name, n in status.dropped_results.items()}
+    lost = {"frames dropped": status.dropped_frames} | lost
+    return [f"{count:,} {words}" for words, count in lost.items() if count]
+
+
+def describe(status: Status) -> str:
+    sections = {
+        "Samples": _samples(status),
+        "Cost": _cost(status),
+        "Disagreement": _disagreement(status.disagreement),
+        "Link": _link(status),
+        "Budget": map(_budget, status.budget),
+        "Levels": _levels(status),
+        "Changes": (f"{c.kind}, at decision {c.round:,}" for c in status.changes),
+        "Recent": map(readable, status.recent[:RECENT_SHOWN]),
+    }
+    lines = [f"{status.model} under {status.policy}: {_age(status)}", ""]
+    for title, section in sections.items():
+        lines += (f"{'' if n else title:14}{line}" for n, line in enumerate(section))
+    return "\n".join(map(printable, lines))
+
+
+def _age(status: Status) -> str:
+    if status.live:
+        return "running, live figures"
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status.as_of))
+    age_s = max(time.time() - status.as_of, 0)
+    units = (("days", 86_400), ("hours", 3600), ("minutes", 60))
+    unit, length_s = next((each for each in units if age_s >= 2 * each[1]), ("s", 1))
+    return f"no agent answers; figures saved {age_s / length_s:.0f} {unit} ago ({when})"
+
+
+def _samples(status: Status) -> Iterator[str]:
+    yield f"{status.samples:,}, of which {status.offload_share:.1%} offloaded"
+    if counts := answer_counts(status):
+        yield counts
+    yield from losses(status)
+
+
+def _cost(status: Status) -> Iterator[str]:
+    cost = status.cost
+    paid = f"{_amount(status.channel_cost)} of it paid for offloads"
+    yield f"so far          {_interval(*astuple(cost.so_far))}; {paid}"
+    yield f"always-local    {_interval(*astuple(cost.always_local))}"
+    yield f"always-offload  {_amount(cost.always_offload)}"
+    source = f" (by {status.cost_source})" if status.link else ""
+    prices = (f"{name.replace('_', ' ')} {_amount(n)}" for name, n in status.prices.items())
+    yield f"prices          {', '.join(prices)}{source}"
+
+
+def _disagreement(found: Disagreement) -> Iterator[str]:
+    yield (
+        f"with the server, among {found.among:,} local answers ({found.confidence:.0%} intervals)"
+    )
+    for kind, figure in found.kinds.items():
+        yield f"{kind.replace('_', ' '):16}{_interval(*map(round, astuple(figure)))}"
+    if found.unchecked:
+        yield f"{found.unchecked:,} had no chance of an audit, so any of those may be wrong"
+
+
+def _link(status: Status) -> Iterator[str]:
+    if link := status.link:
+        trip = f", round trip {link.round_trip_s * 1000:,.0f} ms" if link.round_trip_s else ""
+        yield link.state + trip + (f": {link.problem}" if link.problem else "")
+    else:
+        yield "not used"
+    if reasons := status.fallback_reasons:
+        yield "fallbacks: " + ", ".join(f"{count:,} {why}" for why, count in reasons.items())
+
+
+def _budget(cap: CapStatus) -> str:
+    return (
+        f"{cap.left:,} of {cap.cap:,} {cap.unit} per {cap.period} left; {cap.projected:,} projected"
+    )
+
+
+def _levels(status: Status) -> Iterator[str]:
+    levels = status.levels
+    words = {"negative": "accept negative", "offload": "offload"}
+    words["positive"] = "accept positive" if status.binary else "accept"
+    for action, meaning in words.items():
+        if members := [level for level, each in enumerate(levels.actions) if each == action]:
+            share = sum(levels.traffic[n] for n in members) / max(sum(levels.traffic), 1)
+            yield f"{meaning:16}{share:.1%} of samples: {_ranges(members)}"
+    if curve := levels.curve:
+        yield f"{'at level':16}" + "".join(f"{level:<6}" for level in CURVE_LEVELS).rstrip()
+        chances = "".join(f"{curve.mean[level]:<6.0%}" for level in CURVE_LEVELS)
+        yield f"{'positive' if status.binary else 'right':16}{chances.rstrip()}"
+
+
+def _ranges(levels: list[int]) -> str:
+    groups = itertools.groupby(enumerate(levels), lambda pair: pair[1] - pair[0])
+    runs = [[level for _, level in group] for _, group in groups]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def _interval(estimate: float, low: float, high: float) -> str:
+    if low == high:
+        return _amount(estimate)
+    return f"about {_amount(estimate)} ({_amount(low)} to {_amount(high)})"
+
+
+def _amount(number: float | None) -> str:
+    if number is None:
+        return "unknown"
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

@@ -1,0 +1,139 @@
+import contextlib
+import fcntl
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from edge_agent.errors import ConfigError
+from edge_agent.policy import Policy
+from edge_agent.status.document import Status
+from edge_agent.status.ledger import Ledger, Snapshot
+from edge_agent.storage.store import DamagedError, Store
+
+log = logging.getLogger(__name__)
+
+STATE_FILE = "state.json"
+MAX_SET_ASIDE = 5
+_PARTS = {"model": "the model, its labels or its preprocessing", "task": "the task"}
+
+
+class Saved(msgspec.Struct):
+    """The content of the state file."""
+
+    identity: dict[str, str]
+    """Fingerprints of what the learning depends on."""
+    policies: dict[str, dict[str, Any]] = {}
+    """Every policy that has run here: trying another one loses nothing."""
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    status: dict[str, Any] = {}
+
+
+def read_saved(store: Store) -> Saved | None:
+    content = store.read()
+    try:
+        return None if content is None else msgspec.convert(content, Saved)
+    except msgspec.ValidationError as error:
+        raise DamagedError(f"{store.path} does not hold an agent's state") from error
+
+
+class StateFolder:
+    """The state folder: who may use it, what it holds, and whose learning that is."""
+
+    def __init__(self, path: Path, identity: dict[str, str]) -> None:
+        self.path = path
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            # The folder itself is locked: that needs no free space, and ends with the process.
+            self._lock = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise ConfigError(f"cannot use the state folder {path}: {error.strerror}") from error
+        try:
+            self._claim()
+            self._store = Store(path / STATE_FILE)
+            self._saved = self._load(identity) or Saved(identity)
+        except BaseException:
+            self.close()
+            raise
+        self.budget_store = Store(path / "budget.json")
+        self.ledger = self._saved.ledger
+
+    def restored(self, build: Callable[[], Policy]) -> Policy:
+        policy = build()
+        try:
+            if policy.name in self._saved.policies:
+                policy.restore(self._saved.policies[policy.name])
+        except (ValueError, KeyError, TypeError) as error:
+            log.warning("the state of %s is unusable (%s): starting afresh", policy.name, error)
+            return build()
+        return policy
+
+    def save(self, snapshot: Snapshot, status: Status) -> bool:
+        """Return whether it reached the disk."""
+        saved = self._saved
+        saved.policies[snapshot.ledger.period.policy] = snapshot.policy_state
+        saved.ledger, saved.status = snapshot.ledger, msgspec.to_builtins(status)
+        return self._store.write(msgspec.to_builtins(saved))
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def _claim(self) -> None:
+        if not os.access(self.path, os.W_OK):
+            raise ConfigError(f"cannot write to the state folder {self.path}: choose another")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                f"another agent is using the state folder {self.path}: give each its own"
+            ) from None
+
+    def _load(self, identity: dict[str, str]) -> Saved | None:
+        try:
+            saved = read_saved(self._store)
+        except DamagedError as error:
+            self._set_aside(str(error))
+            return None
+        if saved and saved.identity == identity:
+            return saved
+        if saved:
+            changed = [name for name in identity if saved.identity.get(name) != identity[name]]
+            self._set_aside(f"{' and '.join(_PARTS[name] for name in changed)} changed")
+        return self._take_back(identity)
+
+    def _take_back(self, identity: dict[str, str]) -> Saved | None:
+        """A run with a mistaken setting, or the demo, must not cost a year of learning."""
+        for folder in reversed(self._folders_aside()):
+            with contextlib.suppress(DamagedError, OSError):
+                store = Store(folder / STATE_FILE)
+                if (saved := read_saved(store)) and saved.identity == identity:
+                    store.move_to(self.path)
+                    shutil.rmtree(folder, ignore_errors=True)
+                    log.info("carrying on from the state set aside for this model and task")
+                    return saved
+        return None
+
+    def _folders_aside(self) -> list[Path]:
+        """Oldest first."""
+        folders = [path for path in self.path.glob("set-aside.*") if path.suffix[1:].isdecimal()]
+        return sorted(folders, key=_number)
+
+    def _set_aside(self, why: str) -> None:
+        older = self._folders_aside()
+        folder = self.path / f"set-aside.{max(map(_number, older), default=0) + 1}"
+        try:
+            self._store.move_to(folder)
+        except OSError as error:
+            log.warning("%s, and the old state cannot be set aside: %s", why, error.strerror)
+            return
+        log.warning("%s: starting afresh, with the old state set aside in %s", why, folder)
+        for oldest in older[: 1 - MAX_SET_ASIDE]:
+            shutil.rmtree(oldest, ignore_errors=True)
+
+
+def _number(folder: Path) -> int:
+    return int(folder.suffix[1:])

@@ -1,0 +1,171 @@
+import json
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import msgspec
+import pytest
+import requests
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+from edge_agent import Agent, ConfigError
+from edge_agent.cli import main
+from edge_agent.outputs import recent
+from edge_agent.system.acceptor import MAX_CONNECTIONS
+from support.outcomes import classify_clothes, outcome
+
+
+def status_command(capsys, *arguments):
+    code = main(["status", *map(str, arguments)])
+    return code, *capsys.readouterr()
+
+
+def series(url):
+    families = text_string_to_metric_families(requests.get(f"{url}/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
+    return {
+        (s.name.removeprefix("edge_agent_"), *sorted(s.labels.values())): s.value for s in samples
+    }
+
+
+def test_every_view_gives_the_same_figures(listening, coat_server, tmp_path, capsys):
+    folder = tmp_path / ("long" * 40)
+    agent, url = listening(server=coat_server, state_dir=folder, budget="1000/day")
+    results = classify_clothes(agent, 120)
+    offloads = sum(result.decided_by == "server" for result in results)
+
+    served = requests.get(f"{url}/status").json()
+    live = json.loads(status_command(capsys, "--state-dir", folder, "--json")[1])
+    metrics = series(url)
+    assert "running" in status_command(capsys, "--state-dir", folder)[1]
+    agent.close()
+    saved = json.loads(status_command(capsys, "--state-dir", folder, "--json")[1])
+
+    assert served.keys() == live.keys() == saved.keys()
+    assert (served["live"], live["live"], saved["live"]) == (True, True, False)
+    for key in ("samples", "offloads", "cost", "disagreement", "recent"):
+        assert served[key] == live[key] == saved[key]
+    assert (served["samples"], served["offloads"]) == (120, offloads) and offloads
+    assert served["cost"]["always_offload"] == pytest.approx(12)
+    assert served["recent"][0]["id"] == results[-1].id
+    assert metrics["samples_total",] == 120
+    assert metrics["answers_total", "server"] == offloads
+    assert metrics["budget_left", "day", "offloads"] == 1000 - offloads
+    assert metrics["link_state", "up"] == 1
+    assert metrics["cost", "agent", "high"] == served["cost"]["so_far"]["high"]
+    assert not any(word in str(metrics) for word in ("coat", "draw-"))
+    text = status_command(capsys, "--state-dir", folder)[1]
+    assert "s ago" in text and f"{offloads} by the server" in text and "false alarms" in text
+    assert not (folder / "status.sock").exists()
+
+
+def test_counts_are_for_life_and_survive_another_policy(listening, coat_server, tmp_path):
+    first, _ = listening(server=coat_server, state_dir=tmp_path, policy="always-offload")
+    classify_clothes(first, 10)
+    first.close()
+    second, _ = listening(state_dir=tmp_path)
+    classify_clothes(second, 5)
+    status = second.status()
+    assert (status["samples"], status["offloads"]) == (15, 10)
+    assert status["cost"]["always_offload"] == pytest.approx(1.5)
+    assert status["disagreement"]["among"] == status["disagreement"]["unchecked"] == 5
+
+
+def test_the_command_needs_no_runtime_writes_nothing_and_keeps_names_inert(tmp_path):
+    folder = tmp_path / "state"
+    with Agent(model="fashion-small", policy="always-local", state_dir=folder) as agent:
+        agent.classify(Image.new("L", (28, 28)), "\x1b[2Jname\n")
+    with socket.socket(socket.AF_UNIX) as stale:  # As kill -9 leaves it.
+        stale.bind(str(folder / "status.sock"))
+    (tmp_path / "agent.yaml").write_text("state_dir: state\nmodel: gone.tflite\n")
+    before = {path: path.stat().st_mtime_ns for path in folder.iterdir()}
+    script = (
+        "import sys; from edge_agent.cli import main; code = main(sys.argv[1:]); "
+        "assert not {'ai_edge_litert', 'tflite_runtime', 'PIL'} & set(sys.modules); sys.exit(code)"
+    )
+    command = [sys.executable, "-c", script, "status", "--config", tmp_path / "agent.yaml"]
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "figures saved" in text and "\\x1b[2Jname\\n" in text and "\x1b" not in text
+    assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == before
+
+
+def test_a_folder_without_a_status_is_explained(tmp_path, capsys):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "state.json").write_text('{"format": 1, "cr')
+    for arguments, words in [
+        ((), "--state-dir"),
+        (("--state-dir", tmp_path / "missing"), "No such file"),
+        (("--state-dir", tmp_path / "state.json"), "Not a directory"),
+        (("--state-dir", tmp_path / "empty"), "no status yet"),
+        (("--state-dir", tmp_path), "damaged"),
+    ]:
+        code, out, error = status_command(capsys, *arguments)
+        assert (code, out, error.count("\n")) == (78, "", 1) and words in error
+    assert not (tmp_path / "missing").exists()
+
+
+def test_a_token_guards_every_path(listening, monkeypatch, caplog):
+    monkeypatch.setenv("EDGE_TOKEN", "s3cret")
+    _, url = listening()
+    for path in ("/", "/status", "/metrics"):
+        assert requests.get(url + path).status_code == 401
+        assert requests.get(url + path, headers={"Authorization": "Bearer no"}).status_code == 401
+        reply = requests.get(url + path, headers={"Authorization": "Bearer s3cret", "Host": "pi"})
+        assert reply.status_code == 200 and "s3cret" not in reply.text + caplog.text
+
+
+def test_without_a_token_only_loopback_names_are_served(listening):
+    _, url = listening(listen="0")
+    assert urlsplit(url).hostname == "127.0.0.1"
+    for host, code in [
+        ("localhost:80", 200),
+        ("[::1]:80", 200),
+        ("127.0.0.1", 200),
+        ("site.example:80", 403),
+        ("127.0.0.1.site.example", 403),
+    ]:
+        assert requests.get(f"{url}/status", headers={"Host": host}).status_code == code
+    assert requests.get(f"{url}/page.js").status_code == 404
+
+
+def test_unusable_addresses_are_refused(listening):
+    _, url = listening()
+    for address, words in [
+        (urlsplit(url).netloc, "port is in use"),
+        ("0.0.0.0:0", "EDGE_TOKEN"),
+        ("[::]:0", "EDGE_TOKEN"),
+        ("localhost", "HOST:PORT"),
+        ("127.0.0.1:70000", "HOST:PORT"),
+    ]:
+        with pytest.raises(ConfigError, match=words):
+            listening(listen=address)
+
+
+def test_slow_clients_stall_nothing(listening):
+    agent, url = listening()
+    with ExitStack() as clients:
+        for _ in range(3 * MAX_CONNECTIONS):
+            client = socket.create_connection(("127.0.0.1", urlsplit(url).port))
+            clients.enter_context(client).sendall(b"GET /status HT")
+        classify_clothes(agent, 3)
+        assert requests.get(f"{url}/status", timeout=8).json()["samples"] == 3
+    with pytest.raises(requests.ConnectionError):
+        requests.get(url, headers={"Cookie": "x" * 40_000})
+    agent.close()
+    with pytest.raises(requests.ConnectionError):
+        requests.get(url)
+
+
+def test_pictures_are_held_within_a_bound_and_shrunk_only_on_request():
+    kept = recent.Recent(None, pictures=True)
+    for n in range(30):
+        kept.write(outcome(n, payload=Image.new("RGB", (1920, 1080))))
+    assert [result.id for result in kept.results(False)] == [str(n) for n in range(29, 17, -1)]
+    assert "thumbnail" not in msgspec.to_builtins(kept.results(False)[0])
+    for _ in range(2):
+        thumbnails = [result.thumbnail for result in kept.results(True)]
+        assert thumbnails[3:] == [None] * 9
+        assert all(each.startswith("data:image/jpeg") for each in thumbnails[:3])
