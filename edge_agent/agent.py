@@ -229,20 +229,20 @@ class Agent:
         self._delivery.expect(sample, waiter)
         self._router.route(observation, live=live)
 
-    def _route(self, live: bool, observation: Observation) -> None:
+    def _route(self, live: bool, observations: list[Observation]) -> None:
         self._watchdog.feed()
-        self._router.route(observation, live=live)
-        if self.settings.in_flight == 1 and not live:
-            self._wait_for_offloads()
-        self._delivery.write(batch_rows=True)
-        self._upkeep.pace_if_due()
+        for observation in observations:
+            self._router.route(observation, live=live)
+            if self.settings.in_flight == 1 and not live:
+                self._wait_for_offloads()
+            self._upkeep.pace_if_due()
+        self._delivery.write()
 
     def _idle(self) -> None:
         """The source calls this while it waits for input."""
         self._watchdog.feed()
         if self._pump:
             self._pump.catch_up()
-            self._delivery.write()
             if self._stopping or self._calls.closed:
                 raise Stopped
 

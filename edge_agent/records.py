@@ -75,7 +75,7 @@ class Verdict(Struct, frozen=True, gc=False):
     """What the answer teaches, as `Policy.learn` takes it."""
 
 
-class Result(Struct, frozen=True, omit_defaults=True):
+class Result(Struct, frozen=True, gc=False, omit_defaults=True):
     """The one answer that a sample gets. Fields that do not apply are None: JSON omits them."""
 
     id: str
@@ -112,7 +112,7 @@ def answered(
         local_label=reading.local_label,
         level=reading.level,
         cost=cost or 0.0,
-        risk=None if risk is None else round(risk, 4),
+        risk=None if risk is None else round(risk * 10_000) / 10_000,
     )
 
 

@@ -41,9 +41,9 @@ def unescape_formula(cell: str) -> str:
     return re.sub(_CELL_START + "'" + _FORMULA_AHEAD, r"\1", cell)
 
 
-def csv_lines(rows: Iterable[Iterable[str]], line_end: str) -> bytes:
+def csv_line(cells: Iterable[str], line_end: str) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator=line_end).writerows(rows)
+    csv.writer(text, lineterminator=line_end).writerow(cells)
     return text.getvalue().encode(errors="replace")
 
 

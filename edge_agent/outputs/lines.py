@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from edge_agent.errors import ConfigError
-from edge_agent.formats.escaping import csv_lines
+from edge_agent.formats.escaping import csv_line
 from edge_agent.formats.tables import MAX_TABLE_BYTES
 from edge_agent.formats.traces import escape_name
 from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Output
@@ -16,33 +16,33 @@ from edge_agent.storage.append import LineFile
 
 
 class LineOutput(Output):
-    """Gathers outcomes, and appends their lines at each flush. A full disk only loses lines."""
+    """Gathers lines, and appends them at each flush. A full disk only loses lines."""
 
     def __init__(self, path: Path | None, header: bytes = b"", max_bytes: float = math.inf) -> None:
         super().__init__()
         self._failure = f"cannot write the {self.name} to {path or 'standard output'}"
-        self._pending: list[Outcome] = []
+        self._pending: list[bytes] = []
         try:
             self._file = LineFile(path, header, max_bytes)
         except OSError as error:
             raise ConfigError(f"{self._failure}: {error.strerror}") from error
 
     @abstractmethod
-    def _encode(self, outcomes: list[Outcome]) -> bytes: ...
+    def _encode(self, outcome: Outcome) -> bytes: ...
 
     def write(self, outcome: Outcome) -> None:
-        self._pending.append(outcome)
+        self._pending.append(self._encode(outcome))
 
     def flush(self) -> bool:
-        outcomes, self._pending = self._pending, []
-        if not outcomes:
+        lines, self._pending = self._pending, []
+        if not lines:
             return True
         try:
-            self._file.append(self._encode(outcomes))
+            self._file.append(b"".join(lines))
         except BrokenPipeError:
             raise
         except OSError as error:
-            self._dropped += len(outcomes)
+            self._dropped += len(lines)
             self._warn("%s (%s): lines are lost", self._failure, error.strerror)
             return False
         self._warn.clear()
@@ -62,10 +62,9 @@ class JsonLines(LineOutput):
     """The results, in a file or, without a path, on standard output."""
 
     name = "results"
-    _encoder = msgspec.json.Encoder()
 
-    def _encode(self, outcomes: list[Outcome]) -> bytes:
-        return self._encoder.encode_lines([outcome.result for outcome in outcomes])
+    def _encode(self, outcome: Outcome) -> bytes:
+        return msgspec.json.encode(outcome.result) + b"\n"
 
 
 class Recorder(LineOutput):
@@ -91,10 +90,7 @@ class Recorder(LineOutput):
         super().flush()
         return True  # Classifying a file again for its row would give it a second result.
 
-    def _encode(self, outcomes: list[Outcome]) -> bytes:
-        return csv_lines(map(self._row, outcomes), "\n")
-
-    def _row(self, outcome: Outcome) -> list[str]:
+    def _encode(self, outcome: Outcome) -> bytes:
         result, target = outcome.result, outcome.target
         if self._binary:
             row = [str(result.level), "" if target is None else f"{target:.5g}"]
@@ -102,7 +98,8 @@ class Recorder(LineOutput):
             prediction = escape_name(result.local_label or "")
             label = prediction if target else escape_name(result.label or "")
             row = [str(result.level), prediction, "" if target is None else label]
-        return row + ["" if outcome.cost is None else f"{outcome.cost:.9g}"] * self._with_cost
+        cost = "" if outcome.cost is None else f"{outcome.cost:.9g}"
+        return csv_line(row + [cost] * self._with_cost, "\n")
 
 
 def _first_line(path: Path) -> bytes:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.formats.escaping import csv_lines, escape_formula
+from edge_agent.formats.escaping import csv_line, escape_formula
 from edge_agent.formats.tables import column_places
 from edge_agent.model.images import Region
 from edge_agent.model.upload import encode_upload
@@ -86,8 +86,8 @@ class TrainingSet(Output):
         places = column_places(tuple(row.columns), self._features)
         for place, value in zip(places, row.values, strict=True):
             cells[place] = value
-        header = _csv_line(["sample_id", *row.columns, LABEL_COLUMN])
-        line = _csv_line([sample_id, *cells, label])
+        header = _table_line(["sample_id", *row.columns, LABEL_COLUMN])
+        line = _table_line([sample_id, *cells, label])
         path = self._folder / f"rows-{_digest(header)}.csv"
         size = path.stat().st_size if path.exists() else 0
         if self._claim(_in_blocks((size or len(header)) + len(line)) - _in_blocks(size)):
@@ -138,7 +138,7 @@ def _class_folder(label: str) -> str:
     return name if name == label else f"{name}-{_digest(label.encode(errors='replace'))}"
 
 
-def _csv_line(cells: Iterable[object]) -> bytes:
+def _table_line(cells: Iterable[object]) -> bytes:
     texts = ("" if cell is None else str(cell) for cell in cells)
     row = [text if _NUMBER.fullmatch(text) else escape_formula(text) for text in texts]
-    return csv_lines([row], "\r\n")
+    return csv_line(row, "\r\n")

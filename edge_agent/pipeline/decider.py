@@ -48,7 +48,8 @@ class Decider:
         sample, reading, scene = observation.sample, observation.reading, observation.scene
         with self._lock:
             if reading is None:
-                return [self._counted(Outcome(sample, Result(sample.id, error=sample.error)))]
+                self._ledger.add(unread := Outcome(sample, Result(sample.id, error=sample.error)))
+                return [unread]
             if scene and (earlier := self._gate.recall(scene, sample.captured_at_s)):
                 if earlier.verdict:
                     return [self._outcome(observation, earlier.verdict, "repeat", "unchanged")]
@@ -111,9 +112,6 @@ class Decider:
             positive = answer.positive if self._policy.costs.binary else None
             risk, answer = answer.risk, Verdict(reading.label(answer.positive), positive)
         result = answered(sample.id, reading, answer, decided_by, reason, cost=cost, risk=risk)
-        target = answer.target if decision else None
-        return self._counted(Outcome(sample, result, decision, target, cost))
-
-    def _counted(self, outcome: Outcome) -> Outcome:
+        outcome = Outcome(sample, result, decision, answer.target if decision else None, cost)
         self._ledger.add(outcome)
         return outcome

@@ -10,24 +10,21 @@ from edge_agent.outputs.base import Output
 from edge_agent.records import Outcome, Result, Row, Sample
 from edge_agent.sources import Source
 
-ROWS_PER_FLUSH = 256
-
 
 class Delivery:
     """Writes outcomes so that only the threads that bring samples wait for a slow output.
 
-    They call `write` after each sample, which also bounds what can be pending. The link's threads
-    call `write_in_background`, so that deadlines hold while a reader stalls.
+    They call `write` after each batch of samples, which bounds what can be pending. The link's
+    threads call `write_in_background`, so that deadlines hold while a reader stalls.
     """
 
     def __init__(self, on_fatal: Callable[[Exception], None]) -> None:
         self.outputs: list[Output] = []
         self.source: Source | None = None
-        """It is told whether each sample's result was written."""
+        """It is told whether each picture's result was written."""
         self._on_fatal = on_fatal
         self._waiters: dict[int, Callable[[Result], None]] = {}
         self._pending: deque[Outcome] = deque()
-        self._unflushed_ids: list[str] = []
         self._writing = threading.Lock()
         self._wake_ups: SimpleQueue[bool] = SimpleQueue()
         self._woken = False
@@ -45,20 +42,18 @@ class Delivery:
             if waiter := self._waiters.pop(outcome.sample.sequence, None):
                 waiter(outcome.result)
 
-    def write(self, *, batch_rows: bool = False) -> None:
-        """Write all that was sent. A flush costs as much as classifying a row, hence batches."""
+    def write(self) -> None:
+        """Write all that was sent. Rows share a flush, which costs as much as classifying one."""
         with self._writing:
             while self._pending:
                 outcome = self._pending.popleft()
                 for output in self.outputs:
                     if output.wants(outcome):
                         output.write(outcome)
-                self._unflushed_ids.append(outcome.result.id)
-                is_row = type(outcome.sample.payload) is Row
-                if not is_row or len(self._unflushed_ids) >= ROWS_PER_FLUSH:
-                    self._flush()
-            if self._unflushed_ids and not batch_rows:
-                self._flush()
+                if type(outcome.sample.payload) is not Row or not self._pending:
+                    written = False not in [output.flush() for output in self.outputs]
+                    if self.source:
+                        self.source.done(outcome.result.id, written=written)
 
     def write_in_background(self) -> None:
         if not self._woken:
@@ -72,13 +67,6 @@ class Delivery:
             for output in self.outputs:
                 closing.callback(output.close)
             self.write()
-
-    def _flush(self) -> None:
-        sample_ids, self._unflushed_ids = self._unflushed_ids, []
-        written = False not in [output.flush() for output in self.outputs]
-        if self.source:
-            for sample_id in sample_ids:
-                self.source.done(sample_id, written=written)
 
     def _keep_writing(self) -> None:
         while self._wake_ups.get():

@@ -9,7 +9,8 @@ LEVELS = 256
 
 
 def to_level(probability: float) -> int:
-    return max(0, min(LEVELS - 1, round(LEVELS * probability)))
+    level = round(LEVELS * probability)
+    return level if 0 <= level < LEVELS else 0 if level < 0 else LEVELS - 1
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Source(AbstractContextManager["Source"]):
     def __iter__(self) -> Iterator[Sample]: ...
 
     def done(self, sample_id: str, *, written: bool = True) -> None:
-        """Hear whether a sample's result was safely written. From any thread, in any order."""
+        """Hear whether a picture's result was safely written. From any thread, in any order."""
 
     def close(self) -> None:
         """Release files, threads and processes."""

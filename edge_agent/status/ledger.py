@@ -113,12 +113,13 @@ class Period(Struct):
                 band = span.bands[bisect(BAND_EDGES, expected)]
                 self._add_label(band, audit_chance, model_said, target)
             return
+        place = Band.place(said=positive, model_said=model_said)
         if audit_chance < MIN_AUDIT_CHANCE or decision.offload:
-            band = self.unchecked[Band.place(said=positive, model_said=model_said)]
+            band = self.unchecked[place]
         else:
             band = span.bands[bisect(BAND_EDGES, expected)]
             band.rarity += 1 / audit_chance
-        band.answers[Band.place(said=positive, model_said=model_said)] += 1
+        band.answers[place] += 1
         band.expected_positives += expected
 
     def _add_label(self, band: Band, audit_chance: float, model_said: bool, target: float) -> None:
