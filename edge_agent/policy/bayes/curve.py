@@ -38,6 +38,7 @@ BASIS = _basis()
 _IDENTITY = np.eye(BASIS.shape[1])
 PRIOR_MEAN = PRIOR_SLOPE * LOG_ODDS
 OWN_VARIANCE = np.array([END_LEVEL_SD, *[LEVEL_SD] * (LEVELS - 2), END_LEVEL_SD]) ** 2
+PRIOR_VARIANCE = (BASIS**2).sum(axis=1) + OWN_VARIANCE
 
 
 class Label(NamedTuple):

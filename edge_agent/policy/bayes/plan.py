@@ -7,9 +7,14 @@ import numpy as np
 
 from edge_agent.policy import saved
 from edge_agent.policy.base import LEVELS, Costs
-from edge_agent.policy.bayes.curve import Posterior
+from edge_agent.policy.bayes.curve import PRIOR_MEAN, PRIOR_VARIANCE, Posterior
 from edge_agent.policy.bayes.explore import audit_chances, coin_toss_cost, label_value, local_cost
-from edge_agent.policy.bayes.scale import BAND, BANDS, Floats
+from edge_agent.policy.bayes.scale import BAND, BANDS, Floats, sigmoid
+from edge_agent.policy.fixed import first_positive_level
+
+INFORMED_VARIANCE = 0.5 * PRIOR_VARIANCE
+"""The prior may overrule the model at a level only once labels have cut its variance to this."""
+PRIOR_CHANCE = sigmoid(PRIOR_MEAN)
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,13 @@ class Plan:
 
         self.chance: list[float] = chance.tolist()
         self.variance: list[float] = posterior.variance.tolist()
-        self.positive: list[bool] = positive.tolist()
-        self.risk: list[float] = np.where(positive, 1 - chance, chance).tolist()
+        # Where a miss is dear, the prior's doubt alone would make every level positive.
+        models_own = np.arange(LEVELS) >= first_positive_level(costs)
+        priors_own = costs.says_positive(PRIOR_CHANCE)
+        is_guess = (positive == priors_own) & (posterior.variance >= INFORMED_VARIANCE)
+        answer = np.where(is_guess, models_own, positive)
+        self.positive: list[bool] = answer.tolist()
+        self.risk: list[float] = np.where(answer, 1 - chance, chance).tolist()
         self.unsure: list[bool] = (local > coin_toss_cost(costs) / 2).tolist()
         self.saving: list[float] = saving.tolist()
         """What an offload saves on this sample, after its price."""
