@@ -43,6 +43,9 @@ _QUARTER_TURNS = {_TURNS[orientation] for orientation in (5, 6, 7, 8)}
 # Pillow warns of odd EXIF data and of sizes that are refused here. Neither needs the user.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Pillow refuses twice its limit, and its newer releases do so while they read a JPEG's header.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2)
 
 
 def open_picture(
@@ -78,9 +81,10 @@ def read_header(content: bytes) -> Image.Image:
     """An image whose format and size are known, and whose pixels are not yet decoded."""
     if not content:
         raise SampleError("the image is empty")
-    with _as_sample_error():
-        if content.startswith(b"\xff\xd8\xff"):
-            # Image.open would refuse the largest phones' photos, and look for further frames.
+    is_jpeg = content.startswith(b"\xff\xd8\xff")
+    with _as_sample_error(MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS):
+        if is_jpeg:
+            # Image.open would look for further frames.
             file = io.BytesIO(content)
             image: Image.Image = JpegImageFile(file)
             # After a power cut a file can end in zeros, which the decoder would take for pixels.
@@ -96,6 +100,15 @@ def read_header(content: bytes) -> Image.Image:
             limit = MAX_PIXELS
     _check_size(image, limit)
     return image
+
+
+def decoding_bytes(picture: Picture) -> int:
+    """About how much memory it takes to hold a readable picture and to shrink it."""
+    if isinstance(picture, Image.Image):
+        return 4 * picture.width * picture.height
+    header = read_header(picture)
+    is_read_small = isinstance(header, JpegImageFile) and not header.info.get("progressive")
+    return len(picture) + (0 if is_read_small else decoding_bytes(header))
 
 
 def pending_turn(image: Image.Image) -> Image.Transpose | None:
@@ -131,7 +144,7 @@ def boxes_are_whole(content: bytes) -> bool:
 
 
 @contextmanager
-def _as_sample_error() -> Iterator[None]:
+def _as_sample_error(max_pixels: int = MAX_PIXELS) -> Iterator[None]:
     try:
         yield
     except SampleError:
@@ -139,7 +152,7 @@ def _as_sample_error() -> Iterator[None]:
     except ConfigError as error:
         raise SampleError(str(error)) from error
     except Image.DecompressionBombError as error:
-        raise SampleError(_over_limit(MAX_PIXELS)) from error
+        raise SampleError(_over_limit(max_pixels)) from error
     except UnidentifiedImageError as error:
         raise SampleError("not an image in a supported format, or damaged") from error
     except Exception as error:  # Each decoder has its own ways to fail.
@@ -185,10 +198,18 @@ def _reduce(
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    """Transparency is dropped, as training pipelines drop it."""
+    """What is transparent becomes white, as on a page: its hidden pixels may hold anything."""
     if is_deep(image):
         # Pillow widens 16-bit PGM to 32 bits.
         if not (image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")):
             raise SampleError("its 32-bit pixels have no known range: save it with 8 or 16 bits")
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        pixels = np.asarray(image)
+        levels = (pixels >> 8).astype(np.uint8)
+        if "transparency" in image.info:
+            levels[pixels == image.info["transparency"]] = 255
+        image = Image.fromarray(levels)
+    if image.has_transparency_data:
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from edge_agent.errors import SampleError
 from edge_agent.formats.wire import Info
@@ -131,10 +131,53 @@ def test_uploads_are_sized_for_the_server(region, info, size):
 )
 def test_the_original_goes_when_nothing_is_gained(info):
     content = saved(PHOTO, "JPEG", quality=5)
-    assert encode_upload(content, None, info) == (content, "image/jpeg")
+    PHOTO.save(untagged := io.BytesIO(), "JPEG", quality=5)
+    assert encode_upload(content, None, info) == (untagged.getvalue(), "image/jpeg")
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_small_pictures_go_losslessly(mode):
     picture = NOISE.resize((28, 28)).convert(mode)
     assert distance(opened(encode_upload(picture, None, None)[0]), picture) == 0
+
+
+@pytest.mark.parametrize("info", [None, Info(input_size=(96, 96)), Info(input_size=(999, 999))])
+@pytest.mark.parametrize("kind", ["JPEG", "progressive", "PNG", "WEBP", "TIFF", "GIF"])
+def test_no_metadata_leaves_with_a_picture(kind, info):
+    exif, text, file = Image.Exif(), PngImagePlugin.PngInfo(), io.BytesIO()
+    exif[270], exif[34853] = "SECRET", {1: "N", 2: (52.0, 31.0, 0.0), 18: "SECRET"}
+    text.add_text("Place", "SECRET")
+    tags = {"exif": exif.tobytes(), "comment": b"SECRET", "xmp": b"SECRET", "pnginfo": text}
+    progressive = kind == "progressive"
+    PHOTO.save(file, "JPEG" if progressive else kind, progressive=progressive, **tags)
+    assert b"SECRET" in file.getvalue()
+    body, _ = encode_upload(file.getvalue() + b"a SECRET clip\xff\xd9", None, info)
+    assert b"SECRET" not in body and not opened(body).getexif()
+    assert (
+        distance(
+            opened(body).resize((20, 10)), opened(file.getvalue()).convert("RGB").resize((20, 10))
+        )
+        < 3
+    )
+
+
+def test_real_photos_leave_small_and_bare(shared_data):
+    for path in (shared_data / "images/camera").iterdir():
+        sent = opened(encode_upload(path.read_bytes(), None, None)[0])
+        assert max(sent.size) == 1024 and [name for name, _ in sent.applist] == ["APP0"]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "RGB", "I;16"])
+def test_transparent_pixels_are_seen_as_white(mode):
+    hidden = {"transparency": (0, 0, 0) if mode == "RGB" else 0} if "A" not in mode else {}
+    content = saved(Image.new(mode, (4, 4)), "PNG", **hidden)
+    assert open_picture(content).getpixel((0, 0)) == (255, 255, 255)
+    assert opened(encode_upload(content, None, None)[0]).getpixel((0, 0)) == 255
+
+
+def test_half_transparent_pixels_are_blended():
+    assert open_picture(Image.new("RGBA", (1, 1), (255, 0, 0, 128))).getpixel((0, 0)) == (
+        255,
+        127,
+        127,
+    )

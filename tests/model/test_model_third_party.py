@@ -75,5 +75,8 @@ def test_every_format_is_its_upright_rgb_equivalent(shared_data):
         image = ImageOps.exif_transpose(Image.open(path))
         if image.mode == "I;16":
             image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+        if image.has_transparency_data:
+            page = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(page, image.convert("RGBA"))
         difference = np.asarray(open_picture(path.read_bytes()), np.int16) - image.convert("RGB")
         assert np.abs(difference).max() <= 1, path.name
