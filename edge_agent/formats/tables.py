@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
@@ -90,22 +90,32 @@ def plain_name(cell: str) -> str:
 
 def find_column(columns: Sequence[str], name: str) -> int | None:
     """The column of this name, or else the one that differs only in letter case or spacing."""
-    places = [place for place, column in enumerate(columns) if column == name]
-    if not places:
-        places = [place for place, column in enumerate(columns) if _fold(column) == _fold(name)]
-    if len(places) > 1:
-        raise ConfigError(f"{len(places)} columns are called {name}: rename or remove the others")
-    return places[0] if places else None
+    return _find_each(columns, [name])[0]
+
+
+def _find_each(columns: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    exact: dict[str, list[int]] = {}
+    folded: dict[str, list[int]] = {}
+    for place, column in enumerate(columns):
+        exact.setdefault(column, []).append(place)
+        folded.setdefault(_fold(column), []).append(place)
+    found = [exact.get(name) or folded.get(_fold(name), []) for name in names]
+    for name, places in zip(names, found, strict=True):
+        if len(places) > 1:
+            raise ConfigError(
+                f"{len(places)} columns are called {name}: rename or remove the others"
+            )
+    return [places[0] if places else None for places in found]
 
 
 def find_columns(columns: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Where each wanted column is. A missing one is refused."""
-    places = [find_column(columns, name) for name in wanted]
+    places, names = _find_each(columns, wanted), set(wanted)
     missing = [
         name
         for name, place in zip(wanted, places, strict=True)
         # `x` may stand for `X`, but not for both `x` and `X`.
-        if place is None or (columns[place] != name and columns[place] in wanted)
+        if place is None or (columns[place] != name and columns[place] in names)
     ]
     if missing:
         raise MissingColumn(
@@ -125,9 +135,17 @@ class Table:
     """A header and the rows below it, read no further than is needed.
 
     The header is the first line that names the wanted columns, which also settles the delimiter.
+    `is_quiet` tells whether a pipe's writer has paused, and so has finished its row.
     """
 
-    def __init__(self, batches: Iterator[list[str]], wanted: Sequence[str], name: str) -> None:
+    def __init__(
+        self,
+        batches: Iterator[list[str]],
+        wanted: Sequence[str],
+        name: str,
+        is_quiet: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._is_quiet = is_quiet
         self.name = name
         self._batches = batches
         self._lines: deque[str] = deque()
@@ -283,7 +301,9 @@ class Table:
         def lines_ahead() -> Iterator[str]:
             yield line + "\n"
             for ahead in range(MAX_LINES_IN_ROW - 1):
-                if ahead == len(self._lines) and not self._read_more():
+                if ahead == len(self._lines) and (self._is_quiet() or not self._read_more()):
+                    return
+                if self._is_whole_row(self._lines[ahead]):
                     return
                 yield self._lines[ahead] + "\n"
 
@@ -298,6 +318,11 @@ class Table:
             self._lines.popleft()
             self._line_number += 1
         return cells
+
+    def _is_whole_row(self, line: str) -> bool:
+        cells = _split(line, self._delimiter)
+        fits = len(cells) == len(self.columns)
+        return fits and all(_readings(cells[place].strip()) for place in self.places)
 
     def _fit(self, cells: list[str]) -> list[str] | SampleError:
         width = len(self.columns)

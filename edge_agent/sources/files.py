@@ -99,8 +99,10 @@ def walk_images(
 
     A folder's path ends in "/", but the root's is empty. Links to folders are followed only out
     of the tree, and only once, so that no file is reached under two names and no loop is walked.
+    The same goes for links to files.
     """
     trees = [root.resolve()]
+    linked_files: set[Path] = set()
     stack = [start]
     while stack:
         name = stack.pop()
@@ -115,7 +117,12 @@ def walk_images(
             continue
         children = []
         for child, is_link in files_and_folders:
-            if is_link:
+            if is_link and not is_folder(child):
+                target = Path(os.path.realpath(root / name / child))
+                if target in linked_files or is_second_name(root / name / child, trees):
+                    continue
+                linked_files.add(target)
+            elif is_link:
                 target = (root / name / child).resolve()
                 if any(target.is_relative_to(t) or t.is_relative_to(target) for t in trees):
                     continue
@@ -124,8 +131,19 @@ def walk_images(
         stack += reversed(children)
 
 
+def is_second_name(path: Path, trees: Sequence[Path]) -> bool:
+    """Whether it links to an image that is read under its own name, beside it or in a tree."""
+    if not os.path.islink(path):  # noqa: PTH114 (Path.is_symlink can raise)
+        return False
+    target = Path(os.path.realpath(path))
+    return has_image_suffix(target.name) and any(
+        target.is_relative_to(tree) and not any(map(is_hidden, target.relative_to(tree).parts))
+        for tree in map(os.path.realpath, (path.parent, *trees))
+    )
+
+
 def _children(entries: Iterator[os.DirEntry[str]]) -> Iterator[tuple[str, bool]]:
-    """Each image or folder, and whether it is a link to a folder."""
+    """Each image or folder, and whether it is a link."""
     for entry in entries:
         if is_hidden(entry.name):
             continue
@@ -137,7 +155,7 @@ def _children(entries: Iterator[os.DirEntry[str]]) -> Iterator[tuple[str, bool]]
         except OSError:
             is_file = True  # A broken link, which gets an error when it is read.
         if is_file and has_image_suffix(entry.name):
-            yield entry.name, False
+            yield entry.name, entry.is_symlink()
 
 
 def _warn_unreadable(folder: Path, error: OSError) -> None:

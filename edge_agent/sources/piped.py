@@ -1,10 +1,12 @@
+import contextlib
 import re
 import time
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
-from edge_agent.errors import ConfigError
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.model.images import read_header
 from edge_agent.records import Sample
 from edge_agent.sources.base import FrameRate, Idle, Source
 from edge_agent.sources.files import IMAGE_TOO_LARGE, MAX_IMAGE_BYTES
@@ -17,10 +19,19 @@ _MULTIPART_BOUNDARY = b"--"
 _IMAGE_COUNT = re.compile(
     rb"\xff\xe2..MPF\0.{22}(?:\xb0\x01\0\x04\0{3}\x01\0{3}|\x01\xb0\x04\0\x01\0{3})(.)", re.DOTALL
 )
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+_IMAGE_START = re.compile(
+    rb"BM.{4}\0{4}|RIFF.{4}WEBP|GIF8[79]a|II\*\0|MM\0\*|P[1-6]\s+[#\d]|\0\0\0.ftyp|\x89PNG",
+    re.DOTALL,
+)
+# A photo may hold a PNG among its tags, so only one that follows a picture or a header counts.
+_PNG_AFTER_PICTURE = re.compile(rb"(?:^|\xff\xd9|\r\n)\x89PNG\r\n")
+MAX_STARTS_TRIED = 100
+_CANNOT_SPLIT = "pictures on a pipe must be all JPEG or all PNG: convert them, or give a folder"
 
 
 class PipedImages(Source):
-    """Pictures from standard input or a named pipe: one image, or JPEGs back to back."""
+    """Pictures from standard input or a named pipe: one image, or JPEGs or PNGs back to back."""
 
     def __init__(self, path: Path | None, fps: float | None, idle: Idle) -> None:
         self._stream = ByteStream(path, idle)
@@ -33,38 +44,72 @@ class PipedImages(Source):
         if not start:
             raise ConfigError(f"{self._stream.name} is empty: send it an image or an MJPEG stream")
         blocks = chain([start], blocks)
-        if not start.lstrip().startswith((JPEG_START, _MULTIPART_BOUNDARY)):
-            yield _one_image(blocks)
-            return
-        for count, frame in enumerate(_frames(blocks), 1):
-            if not self._rate.take(time.monotonic()):
-                self.dropped += 1
-            elif frame:
+        if start.lstrip().startswith((JPEG_START, _MULTIPART_BOUNDARY)):
+            frames = _jpegs(blocks)
+        else:
+            frames = _pngs(blocks) if start.startswith(_PNG_START) else _one_image(blocks)
+        for count, frame in enumerate(frames, 1):
+            if isinstance(frame, SampleError):
+                yield Sample(str(count), error=str(frame))
+            elif self._rate.take(time.monotonic()):
                 yield Sample(str(count), frame)
             else:
-                yield Sample(str(count), error="the JPEG is truncated, or too large for a frame")
+                self.dropped += 1
 
     def close(self) -> None:
         self._stream.close()
 
 
-def _one_image(blocks: Iterator[bytes]) -> Sample:
-    content = bytearray()
-    for block in blocks:
-        content += block
-        if len(content) > MAX_IMAGE_BYTES:
-            return Sample("1", error=IMAGE_TOO_LARGE)
-    return Sample("1", bytes(content))
+def _one_image(blocks: Iterator[bytes]) -> Iterator[bytes | SampleError]:
+    buffer = bytearray()
+    if _fill(buffer, blocks, MAX_IMAGE_BYTES + 1):
+        yield SampleError(f"{IMAGE_TOO_LARGE}, or is several: {_CANNOT_SPLIT}")
+        return
+    yield (content := bytes(buffer))
+    for start in islice(_IMAGE_START.finditer(content, 1), MAX_STARTS_TRIED):
+        with contextlib.suppress(SampleError):
+            read_header(content[start.start() :])
+            yield SampleError(_CANNOT_SPLIT)
+            return
 
 
-def _frames(blocks: Iterator[bytes]) -> Iterator[bytes | None]:
+def _pngs(blocks: Iterator[bytes]) -> Iterator[bytes | SampleError]:
+    """Each chunk gives its length and its kind, then its data and a checksum. IEND is the last."""
+    buffer = bytearray()
+    while _fill(buffer, blocks, len(_PNG_START)) and buffer.startswith(_PNG_START):
+        end, kind = len(_PNG_START), b""
+        while kind != b"IEND" and end <= MAX_IMAGE_BYTES and _fill(buffer, blocks, end + 12):
+            kind = bytes(buffer[end + 4 : end + 8])
+            end += 12 + int.from_bytes(buffer[end : end + 4])
+        if kind != b"IEND":
+            yield SampleError("the PNG is damaged or too large, so the pipe is read no further")
+            return
+        yield bytes(buffer[:end])
+        del buffer[:end]
+    if buffer.strip():
+        yield SampleError(_CANNOT_SPLIT)
+
+
+def _fill(buffer: bytearray, blocks: Iterator[bytes], size_bytes: int) -> bool:
+    """Read until the buffer holds so much, and return whether the stream lasted."""
+    while len(buffer) < size_bytes and (block := next(blocks, b"")):
+        buffer += block
+    return len(buffer) >= size_bytes
+
+
+def _jpegs(blocks: Iterator[bytes]) -> Iterator[bytes | SampleError]:
     splitter, attachments = JpegSplitter(), 0
-    for frame in chain.from_iterable(map(splitter.feed, blocks)):
-        if attachments > 0:
-            attachments -= 1
-            continue
-        if frame and (count := _IMAGE_COUNT.search(frame)):
-            attachments = ord(count[1]) - 1
-        yield frame
+    cut_short = SampleError("the JPEG is truncated, or too large for a frame")
+    for block in blocks:
+        for frame in splitter.feed(block):
+            if attachments > 0:
+                attachments -= 1
+                continue
+            if frame and (count := _IMAGE_COUNT.search(frame)):
+                attachments = ord(count[1]) - 1
+            yield frame or cut_short
+        # The splitter would pass over a PNG without a word.
+        if _PNG_START in block and _PNG_AFTER_PICTURE.search(block):
+            yield SampleError(_CANNOT_SPLIT)
     if splitter.unfinished:
-        yield None
+        yield cut_short

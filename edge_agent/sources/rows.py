@@ -1,3 +1,4 @@
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,11 +19,17 @@ MAX_COUNTED_BYTES = 100_000_000
 """Counting the rows of a larger file would hold up its first result."""
 SAMPLE_BLOCKS = 64
 """A file's encoding is told from so many blocks. A pipe's rows cannot wait for more than one."""
+QUIET_WAITS = 2
+"""A row whose quote is still open ends once its pipe has been silent for so many ticks."""
 
 _NOT_ASCII = bytes(range(128, 256))
 _decode_object = msgspec.json.Decoder(dict[str, object]).decode
 # Not JSON, but Python writes them for missing values.
 _NOT_FINITE = re.compile(r'(?<=":)\s*(NaN|-?Infinity)(?=\s*[,}])')
+
+
+class _Quiet(Exception):
+    """Ends a wait for a pipe's next block."""
 
 
 class Rows(Source):
@@ -32,7 +39,10 @@ class Rows(Source):
         if path:
             tables.refuse_workbook(path)
         self._features = tuple(features)
-        self._stream = ByteStream(path, idle)
+        self._idle = idle
+        self._stream = ByteStream(path, self._wait)
+        self._waits_left = math.inf
+        self._read_ahead = b""
         self._samples: Iterator[Sample] | None = None
         if self._stream.size is None:
             return
@@ -51,9 +61,26 @@ class Rows(Source):
     def close(self) -> None:
         self._stream.close()
 
+    def _next_block(self) -> bytes:
+        block, self._read_ahead = self._read_ahead, b""
+        return block or next(iter(self._stream), b"")
+
+    def _is_quiet(self) -> bool:
+        self._waits_left = QUIET_WAITS
+        with suppress(_Quiet):
+            self._read_ahead = self._next_block()
+        is_quiet, self._waits_left = self._waits_left < 0, math.inf
+        return is_quiet
+
+    def _wait(self) -> None:
+        self._idle()
+        self._waits_left -= 1
+        if self._waits_left < 0:
+            raise _Quiet
+
     def _read_header(self) -> Iterator[Sample]:
         name, is_pipe = self._stream.name, self._stream.size is None
-        batches = _lines(iter(self._stream), 1 if is_pipe else SAMPLE_BLOCKS)
+        batches = _lines(iter(self._next_block, b""), 1 if is_pipe else SAMPLE_BLOCKS)
         start: list[str] = []
         first = ""
         for batch in batches:
@@ -71,7 +98,7 @@ class Rows(Source):
             objects = _JsonRows(self._features, name)
             objects.check_columns(first)
             return objects.samples(chain.from_iterable(batches))
-        table = tables.Table(batches, self._features, name)
+        table = tables.Table(batches, self._features, name, self._is_quiet)
         if self.length:
             self.length -= 1
         return _table_samples(table, table.find("id"))

@@ -20,7 +20,13 @@ from edge_agent.formats.escaping import name_as_id
 from edge_agent.model.images import boxes_are_whole, open_picture
 from edge_agent.records import Sample
 from edge_agent.sources.base import TICK_S, Idle, Source
-from edge_agent.sources.files import MAX_IMAGE_BYTES, is_folder, read_image, walk_images
+from edge_agent.sources.files import (
+    MAX_IMAGE_BYTES,
+    is_folder,
+    is_second_name,
+    read_image,
+    walk_images,
+)
 from edge_agent.sources.journal import Journal, key_of
 from edge_agent.sources.mjpeg import JPEG_START, JpegSplitter
 from edge_agent.sources.notices import Notice, Notices
@@ -131,7 +137,7 @@ class WatchedFolder(Source):
     def _examine(self, name: str, wait: _Wait | None) -> Sample | None:
         path, sample_id = self._root / name, name_as_id(name)
         stamp = _stamp(path)
-        if stamp is None:
+        if stamp is None or is_second_name(path, [self._root]):
             return None
         try:
             content = read_image(path)

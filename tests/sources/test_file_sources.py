@@ -1,3 +1,4 @@
+import io
 import os
 import threading
 
@@ -124,3 +125,46 @@ def test_the_maps_attached_to_a_phone_photo_are_not_samples(tmp_path):
     photo = picture(format="MPO", save_all=True, append_images=[Image.new("L", (8, 8))])
     first, second = piped(tmp_path, photo + picture("blue"))
     assert photo.startswith(first.payload) and second.payload == picture("blue")
+
+
+def test_a_link_to_a_picture_does_not_make_a_second_sample(tmp_path):
+    fill(tmp_path, "in/day/a.jpg", "in/.store/b.jpg", "c.jpg")
+    links = {
+        "last.jpg": "day/a.jpg",
+        "b.jpg": ".store/b.jpg",
+        "c.jpg": "../c.jpg",
+        "d.jpg": "c.jpg",
+    }
+    for name, target in links.items():
+        (tmp_path / "in" / name).symlink_to(target)
+    assert [sample.id for sample in samples(tmp_path / "in")] == ["b.jpg", "c.jpg", "day/a.jpg"]
+
+
+def encoded(kind, height=50):
+    Image.effect_noise((100, height), 60).convert("RGB").save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+def payloads(tmp_path, content):
+    return [sample.payload or sample.error for sample in piped(tmp_path, content)]
+
+
+def test_pngs_on_a_pipe_are_all_read(tmp_path):
+    pictures = [encoded("PNG", height) for height in range(100, 1001, 100)]
+    *whole, last = payloads(tmp_path, b"".join(pictures) + pictures[0][:-20])
+    assert whole == pictures and "damaged" in last
+
+
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        *([kind] * 2 for kind in ("BMP", "GIF", "TIFF", "WEBP", "PPM")),
+        ["PNG", "JPEG"],
+        ["JPEG", "PNG"],
+    ],
+)
+def test_pictures_that_cannot_be_split_give_an_error(tmp_path, kinds):
+    first = encoded(kinds[0])
+    assert payloads(tmp_path, first) == [first]
+    (tmp_path / "pipe").unlink()
+    assert "all JPEG or all PNG" in payloads(tmp_path, first + encoded(kinds[1]))[1]

@@ -141,3 +141,28 @@ def test_a_character_cut_by_the_end_of_the_sample_changes_nothing(tmp_path, monk
     (tmp_path / "t.csv").write_text(f"id,a\n{name},2\n", "utf-8")
     with open_source(str(tmp_path / "t.csv"), features=["a"]) as source:
         assert [sample.id for sample in source] == [name]
+
+
+def test_a_stray_quote_does_not_hold_back_a_pipe(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    writer = os.open(path, os.O_RDWR)
+    with open_source(str(path), features=["a", "b"]) as source:
+        os.write(writer, b'a,b,note\n1,2,"5 inch\n')
+        rows = iter(source)
+        assert next(rows).payload.values == [1, 2]
+        os.write(writer, b'3,4,"two\nlines"\n')
+        assert next(rows).payload.cells == ["3", "4", "two\nlines"]
+    os.close(writer)
+
+
+def test_two_stray_quotes_swallow_no_rows(read):
+    rows = read('a,b,note\n1,2,"x\n3,4,y\n5,6,7"\n')
+    assert [values for _, values in rows] == [[1, 2], [3, 4], [5, 6]]
+
+
+def test_a_very_wide_table(tmp_path):
+    names = [f"band {number}" for number in range(20_000)]
+    header, row = ",".join(reversed(names)).upper(), ",".join(map(str, range(20_000)))
+    (tmp_path / "rows").write_text(f"{header}\n{row}\n")
+    with open_source(str(tmp_path / "rows"), features=names) as source:
+        assert next(iter(source)).payload.values == list(range(19_999, -1, -1))

@@ -213,3 +213,9 @@ def test_a_full_disk_is_mentioned_once_and_made_up_for(tmp_path, monkeypatch, ca
     assert len(caplog.records) == 1 and Journal(tmp_path).done_keys() == {1}
     log.close()
     assert Journal(tmp_path).done_keys() == {1, 2, 3}
+
+
+def test_a_link_to_the_latest_picture_is_no_sample(folder, either_way):
+    with Follower(folder, watch=True) as follower:
+        assert follower.take(steps(write(folder / "a.jpg", RED))).id == "a.jpg"
+        assert_nothing_more(follower, folder, lambda: (folder / "lastsnap.jpg").symlink_to("a.jpg"))
