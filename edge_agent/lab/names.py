@@ -113,7 +113,7 @@ def _find(vocabulary: Vocabulary, name: str) -> set[int]:
     labels = vocabulary.labels
     return {
         place
-        for place in vocabulary.find(name)
+        for place in vocabulary.find_as_written(name)
         if labels[place] == name or "," not in name or "," not in labels[place]
     }
 

@@ -10,8 +10,9 @@ from edge_agent.errors import ConfigError
 class Vocabulary:
     """Finds classes by their exact name, the text before its first comma, or one of `aliases`.
 
-    Letter case counts: ImageNet has both `Cardigan`, a dog, and `cardigan`. A name can mean several
-    classes, since ImageNet also repeats `crane` and `maillot`.
+    Failing that, letter case and spacing are ignored, if only one class then fits: ImageNet has
+    both `Cardigan`, a dog, and `cardigan`. A name can mean several classes, since ImageNet also
+    repeats `crane` and `maillot`.
     """
 
     def __init__(self, labels: Sequence[str], aliases: Mapping[str, str]) -> None:
@@ -22,13 +23,27 @@ class Vocabulary:
             self._exact.setdefault(label, []).append(index)
             self._by_head.setdefault(_head(label), []).append(index)
         self._aliases: dict[str, Sequence[int]] = {}
+        self._folded: dict[str, set[tuple[int, ...]]] = {}
+        self._index_folded(self._exact, self._by_head)
         self._aliases = {
             _canonical(theirs): self.require(ours, "the label map's class")
             for theirs, ours in aliases.items()
         }
+        self._index_folded(self._aliases)
 
     def find(self, name: str) -> Sequence[int]:
         """The indices of the classes that `name` means, if any."""
+        if found := self.find_as_written(name):
+            return found
+        folded = _folded(name)
+        fitting = self._folded.get(folded) or self._folded.get(_head(folded), set())
+        if len(fitting) != 1:
+            return ()
+        (indices,) = fitting
+        return indices if folded in self._folded or self.spelling(indices) else ()
+
+    def find_as_written(self, name: str) -> Sequence[int]:
+        """As `find`, but letter case and spacing count."""
         name = _canonical(name)
         if exact := self._exact.get(name):
             return exact
@@ -72,9 +87,18 @@ class Vocabulary:
         similar = [heads[head] for head in difflib.get_close_matches(wanted, heads)]
         return list(dict.fromkeys(same + containing + similar))[:5]
 
+    def _index_folded(self, *tables: Mapping[str, Sequence[int]]) -> None:
+        for table in tables:
+            for name, indices in table.items():
+                self._folded.setdefault(_folded(name), set()).add(tuple(indices))
+
 
 def _canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
+
+
+def _folded(name: str) -> str:
+    return " ".join(_canonical(name).casefold().replace("_", " ").split())
 
 
 def _head(name: str) -> str:

@@ -1,6 +1,8 @@
 """What the classes mean to the user: a level for the policy, and a lesson from each answer."""
 
 import hashlib
+import threading
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
@@ -8,11 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError
+from edge_agent.formats.escaping import first_few
 from edge_agent.formats.wire import Reply
+from edge_agent.model.groups import group_chance
 from edge_agent.model.names import Vocabulary
 from edge_agent.policy.base import LEVELS, Costs, to_level
 from edge_agent.records import Reading, Verdict
 from edge_agent.system.logs import WarnOnce
+
+MAX_UNMATCHED_NAMES = 20
+OTHER_NAMES = "(others)"
 
 
 def is_binary(labels: Sequence[str], positive: Sequence[str]) -> bool:
@@ -48,9 +55,20 @@ class Task:
         self._pair = (*self._negatives.tolist(), *self._positive) if len(labels) == 2 else None
         self._shares_a_name = False
         self._warn = WarnOnce(__name__)
-        self._server_classes = self._server_positives = 0
+        self._server_sides: Counter[bool] = Counter()
+        """How many positive and negative classes the server lists."""
+        self._lookalikes: frozenset[str] = frozenset()
+        """Its classes that resemble one of the model's, which it lists under that name as well."""
+        self.unanswerable: list[str] = []
+        """The positive classes that the server does not list."""
+        self._unmatched: Counter[str] = Counter()
+        self._counting = threading.Lock()
         described = [self.labels, sorted(self._positive), sorted((label_map or {}).items())]
         self.fingerprint = hashlib.sha256(msgspec.json.encode(described)).hexdigest()[:16]
+
+    @property
+    def knows_server_classes(self) -> bool:
+        return bool(self._server_sides)
 
     def read(self, probabilities: NDArray[np.float32]) -> Reading:
         labels, predicted = self.labels, int(probabilities.argmax())
@@ -59,39 +77,67 @@ class Task:
             return Reading(to_level(probabilities.item(predicted)), predicted, label, label, label)
         if self._pair:
             negative, positive = self._pair
-            chance = probabilities.item(positive)
         else:
-            against, towards = probabilities[self._negatives], probabilities[self._positives]
-            negative = self._negatives[against.argmax()]
-            positive = self._positives[towards.argmax()]
-            chance = _positive_share(towards, against)
-        return Reading(to_level(chance), predicted, label, labels[negative], labels[positive])
+            negative = self._negatives[probabilities[self._negatives].argmax()]
+            positive = self._positives[probabilities[self._positives].argmax()]
+        level = to_level(self.positive_chance(probabilities))
+        return Reading(level, predicted, label, labels[negative], labels[positive])
+
+    def positive_chance(self, probabilities: NDArray[np.float32]) -> float:
+        """The chance of a binary task's positive side, from one probability for each class."""
+        if self._pair:
+            return probabilities.item(self._pair[1])
+        return group_chance(probabilities[self._positives], probabilities[self._negatives])
+
+    def classes_meant(self, name: str) -> Sequence[int]:
+        """The indices of the model's classes that a name from the server means, if any."""
+        return () if name in self._lookalikes else self._vocabulary.find(name)
+
+    def spelled(self, name: str) -> str:
+        """A name from the server as the model spells it, or else as it came."""
+        return self._vocabulary.spelling(self.classes_meant(name)) or name
+
+    def unmatched_labels(self) -> dict[str, int]:
+        """How often the server has answered with each name that the model lacks."""
+        with self._counting:
+            return dict(self._unmatched.most_common())
 
     def check_server_classes(self, labels: Sequence[str] | None) -> None:
-        """Check the classes that the server lists, if it lists any."""
+        """Take in the classes that the server lists, if any, or refuse them and change nothing."""
         if not labels:
             return
-        known = {index for name in labels for index in self._vocabulary.find(name)}
+        find, find_as_written = self._vocabulary.find, self._vocabulary.find_as_written
+        taken = {index for name in labels for index in find_as_written(name)}
+        lookalikes = {n for n in labels if not find_as_written(n) and taken.intersection(find(n))}
+        known = {index for name in labels for index in find(name)}
         needed = self._named or ({self.labels[1]: [1]} if self.binary and known else {})
-        for name, indices in needed.items():
-            if known.isdisjoint(indices):
-                close = Vocabulary(labels, {}).close_matches(name) or labels
-                raise ConfigError(
-                    f"the server has no class {name!r}, so it could never answer positive: "
-                    f"map its name for that class (it has {close[0]!r:.60}) with --label-map"
-                )
-        self._shares_a_name = bool(known)
-        self._server_classes = len(set(labels))
-        self._server_positives = sum(
-            self._is_positive(self._vocabulary.find(n)) for n in set(labels)
-        )
+        missing = [name for name, indices in needed.items() if known.isdisjoint(indices)]
+        if missing and len(missing) == len(needed):
+            close = Vocabulary(labels, {}).close_matches(missing[0]) or labels
+            raise ConfigError(
+                f"the server has no class {missing[0]!r}, so it could never answer positive: "
+                f"map its name for that class (it has {close[0]!r:.60}) with --label-map"
+            )
+        if self._shares_a_name and not known:
+            raise ConfigError(
+                f"the server now has none of the model's classes (it has {labels[0]!r:.60}): "
+                "give it back its model, or give --label-map"
+            )
+        self._shares_a_name, self._lookalikes = bool(known), frozenset(lookalikes)
+        self._server_sides = Counter(self._is_positive(self.classes_meant(n)) for n in set(labels))
+        self.unanswerable = missing
+        if missing:
+            self._warn("the server lacks the positive %s", first_few(missing), cause="lacks")
         if not known:
             self._report_no_overlap(labels[0])
 
     def judge(self, reading: Reading, reply: Reply) -> Verdict:
-        meant = self._vocabulary.find(reply.label)
+        """What the server's reply answers, and what it teaches."""
+        meant = self.classes_meant(reply.label)
         if not self._shares_a_name:
-            self._shares_a_name = bool(meant) or any(map(self._vocabulary.find, reply.scores or ()))
+            self._shares_a_name = bool(meant) or any(map(self.classes_meant, reply.scores or ()))
+        if not meant:
+            self._count_unmatched(reply.label)
         if not self._shares_a_name:
             self._report_no_overlap(reply.label)
             # Nothing tells which side the server's class is on, so the local side stands.
@@ -99,7 +145,7 @@ class Task:
             return Verdict(reply.label, positive, None)
         if self.binary and reply.scores:
             return self._weigh(reading, reply.scores)
-        label = self._vocabulary.spelling(meant) or reply.label
+        label = self.spelled(reply.label)
         if not self.binary:
             return Verdict(label, None, float(reading.predicted in meant))
         positive = self._is_positive(meant)
@@ -108,23 +154,33 @@ class Task:
     def _weigh(self, reading: Reading, scores: Mapping[str, float]) -> Verdict:
         sides: dict[bool, dict[str, float]] = {False: {}, True: {}}
         for name, score in scores.items():
-            sides[self._is_positive(self._vocabulary.find(name))][name] = score
-        chance = min(1.0, float(sum(sides[True].values())))
-        against = sum(sides[False].values())
-        if not against and chance >= (LEVELS - 1) / LEVELS:
+            if score:
+                sides[self._is_positive(self.classes_meant(name))][name] = score
+        chance = sum(sides[True].values(), 0.0)
+        if not sides[False] and chance >= (LEVELS - 1) / LEVELS:
             chance = 1.0  # An 8-bit softmax can say no more.
-        elif len(self._positive) > 1 and self._server_classes:
-            unnamed_positives = self._server_positives - len(sides[True])
-            unnamed = self._server_classes - len(scores)
-            chance = _with_share_of_loss(chance, against, unnamed_positives, unnamed)
+        elif len(self._positive) > 1:
+            inside, outside = (_padded(sides[s], self._server_sides[s]) for s in (True, False))
+            chance = group_chance(inside, outside)
         positive = self.costs.says_positive(chance)
         side = sides[positive]
         name = max(side, key=side.__getitem__) if side else reading.label(positive)
-        label = self._vocabulary.spelling(self._vocabulary.find(name)) or name
-        return Verdict(label, positive, chance)
+        return Verdict(self.spelled(name), positive, min(chance, 1.0))
 
     def _is_positive(self, indices: Iterable[int]) -> bool:
         return not self._positive.isdisjoint(indices)
+
+    def _count_unmatched(self, name: str) -> None:
+        with self._counting:
+            has_room = name in self._unmatched or len(self._unmatched) < MAX_UNMATCHED_NAMES
+            self._unmatched[name if has_room else OTHER_NAMES] += 1
+        if self._shares_a_name:
+            self._warn(
+                "the server answered %.60r, which the model lacks: if that is its name for one of "
+                "the model's classes, give --label-map",
+                name,
+                cause="unmatched",
+            )
 
     def _report_no_overlap(self, example: str) -> None:
         self._warn(
@@ -134,17 +190,6 @@ class Task:
         )
 
 
-def _positive_share(towards: NDArray[np.float32], against: NDArray[np.float32]) -> float:
-    chance = float(towards.sum())
-    if len(towards) == 1:
-        return chance
-    positive_zeros = len(towards) - int(np.count_nonzero(towards))
-    zeros = positive_zeros + len(against) - int(np.count_nonzero(against))
-    return _with_share_of_loss(chance, float(against.sum()), positive_zeros, zeros)
-
-
-def _with_share_of_loss(chance: float, against: float, positive_zeros: int, zeros: int) -> float:
-    # An 8-bit softmax rounds small probabilities to zero, and over 1,000 classes can lose half of
-    # the total. Give the loss back evenly to the classes that were rounded away.
-    lost = 1 - chance - against
-    return chance + max(lost, 0) * positive_zeros / zeros if 0 < positive_zeros <= zeros else chance
+def _padded(scores: Mapping[str, float], classes: int) -> NDArray[np.float32]:
+    """The scores, with a zero for each of the classes that the reply left out."""
+    return np.array([*scores.values(), *[0.0] * (classes - len(scores))], np.float32)

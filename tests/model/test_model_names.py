@@ -101,7 +101,7 @@ def test_foreign_vocabularies_are_reported_once_and_teach_nothing(caplog, listed
 
 def test_impossible_tasks_are_refused():
     with pytest.raises(ConfigError, match="did you mean 'tench'"):
-        Task(LABELS, ["Tench"])
+        Task(LABELS, ["tensh"])
     with pytest.raises(ConfigError, match="every class"):
         Task(["a", "b"], ["a", "b"])
     with pytest.raises(ConfigError, match="label map"):
@@ -140,3 +140,44 @@ def test_an_8_bit_servers_rounding_is_made_good():
 def test_a_plain_zero_is_negative_even_where_false_alarms_are_free():
     task = Task(["no", "yes"], costs=Costs.for_binary(0, 1))
     assert task.judge(read(task, 1, 0), Reply("no", scores={"no": 1})) == Verdict("no", False, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        (" TENCH ", [0]),
+        ("Tench, Tinca tinca", [0]),
+        ("Crane", [3, 4]),
+        ("SCHLEIE", [0]),
+        ("Red_Fox", [5]),
+        ("Cardigan", [1]),
+        ("CARDIGAN", []),
+    ],
+)
+def test_case_and_padding_do_not_matter_where_one_class_fits(name, meant):
+    task = Task([*LABELS, "red fox"], label_map={"Schleie": "tench"})
+    assert list(task.classes_meant(name)) == meant
+
+
+def test_a_server_that_lists_both_spellings_means_two_classes():
+    task = Task(["other", "cardigan"])
+    task.check_server_classes(["Cardigan", "cardigan", "Other"])
+    assert [list(task.classes_meant(n)) for n in ("Cardigan", "cardigan", "Other")] == [
+        [],
+        [1],
+        [0],
+    ]
+
+
+def test_unmatched_names_are_counted_within_a_bound():
+    task = Task(["no", "yes"])
+    for name in ["No", "ja", "ja", *map(str, range(100))]:
+        task.judge(read(task, 1, 0), Reply(name))
+    counts = task.unmatched_labels()
+    assert (counts["ja"], sum(counts.values()), len(counts)) == (2, 102, 21)
+
+
+def test_a_server_needs_only_one_of_the_positive_classes():
+    task = Task(LABELS, ["tench", "crane"])
+    task.check_server_classes(["crane", "zebra"])
+    assert task.unanswerable == ["tench"]
