@@ -127,3 +127,5 @@ class Outcome(Struct, frozen=True):
     """What the server's answer taught the policy, as `Policy.learn` takes it."""
     cost: float | None = None
     """The offload's cost, where it is known."""
+    server_label: str | None = None
+    """The server's own likeliest class. The prices can put the result on the other side."""

@@ -1,11 +1,12 @@
 """Offloaded samples with the server's labels: a training set for a better local model."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from edge_agent.errors import ConfigError, SampleError
@@ -22,6 +23,8 @@ BLOCK_BYTES = 4096
 RECOUNT_S = 60.0
 MAX_NAME_BYTES = 100
 LABEL_COLUMN = "server_label"
+# Samples may show a home or a patient, so only the owner and the group can read them.
+FILE_MODE, FOLDER_MODE = 0o640, 0o750
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -43,7 +46,7 @@ class TrainingSet(Output):
         self._used_bytes = 0
         self._recount_at_s = 0.0
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(f"cannot keep samples in {folder}: {error.strerror}") from error
         if not os.access(folder, os.W_OK):
@@ -53,16 +56,17 @@ class TrainingSet(Output):
         return outcome.result.decided_by == "server"
 
     def write(self, outcome: Outcome) -> None:
-        payload, result = outcome.sample.payload, outcome.result
-        assert payload is not None and result.label is not None
-        if not self._recount_at_s:
+        payload, sample_id, label = outcome.sample.payload, outcome.result.id, outcome.server_label
+        assert payload is not None and label is not None
+        # Another agent may share the folder, and someone may have made room.
+        if time.monotonic() >= self._recount_at_s:
             self._recount()
         used_bytes = self._used_bytes
         try:
             if isinstance(payload, Row):
-                self._keep_row(payload, result.id, result.label)
+                self._keep_row(payload, sample_id, label)
             else:
-                self._keep_picture(payload, result.id, result.label)
+                self._keep_picture(payload, sample_id, label)
         except OSError as error:
             self._used_bytes = min(self._used_bytes, used_bytes)
             self._skip(error.strerror or "cannot write")
@@ -77,8 +81,9 @@ class TrainingSet(Output):
         if path.exists():
             return
         if self._claim(_in_blocks(len(content)) + BLOCK_BYTES * (not path.parent.exists())):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, content, sync=False)
+            path.parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+            with _locked(path.parent):
+                replace_file(path, content, sync=False, mode=FILE_MODE)
 
     def _keep_row(self, row: Row, sample_id: str, label: str) -> None:
         cells = list(row.cells)
@@ -91,14 +96,12 @@ class TrainingSet(Output):
         path = self._folder / f"rows-{_digest(header)}.csv"
         size = path.stat().st_size if path.exists() else 0
         if self._claim(_in_blocks((size or len(header)) + len(line)) - _in_blocks(size)):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with contextlib.closing(LineFile(path, header)) as file:
+            self._folder.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+            path.touch(FILE_MODE)
+            with _locked(path), contextlib.closing(LineFile(path, header)) as file:
                 file.append(line)
 
     def _claim(self, size_bytes: int) -> bool:
-        is_full = self._used_bytes + size_bytes > self._cap_bytes
-        if is_full and time.monotonic() >= self._recount_at_s:
-            self._recount()
         if self._used_bytes + size_bytes > self._cap_bytes:
             self._skip(f"it has reached its cap of {self._cap_bytes / 1e6:g} MB")
             return False
@@ -116,6 +119,18 @@ class TrainingSet(Output):
     def _skip(self, trouble: str) -> None:
         self._warn("not keeping samples in %s: %s", self._folder, trouble, cause=trouble)
         self._dropped += 1
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Agents that share the folder take turns at a file, or at a class's folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some network shares have no locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _in_blocks(size_bytes: int) -> int:

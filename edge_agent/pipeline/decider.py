@@ -4,6 +4,7 @@ import threading
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from edge_agent.pipeline.gate import RepeatGate
 from edge_agent.pipeline.local_model import Observation
@@ -64,13 +65,20 @@ class Decider:
                 self._gate.remember(scene, offload, sample.captured_at_s)
             return offload
 
-    def settle(self, offload: Offload, verdict: Verdict, cost: float | None) -> list[Outcome]:
+    def settle(
+        self,
+        offload: Offload,
+        verdict: Verdict,
+        cost: float | None,
+        server_label: str | None = None,
+    ) -> list[Outcome]:
         """Learn from the server's answer to an offload."""
         asked, decision = offload.observation, offload.decision
         with self._lock:
             self._policy.learn(decision, verdict.target, cost)
             frames, offload.followers, offload.verdict = offload.followers, [], verdict
             first = self._outcome(asked, verdict, "server", decision.reason, decision, cost)
+            first = replace(first, server_label=server_label or verdict.label)
             return [first, *(self._outcome(f, verdict, "repeat", "unchanged") for f in frames)]
 
     def fall_back(self, offload: Offload, reason: str) -> list[Outcome]:

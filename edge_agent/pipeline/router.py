@@ -39,7 +39,8 @@ class Router:
             outcomes = self.decider.fall_back(offload, answer.reason)
         else:
             assert offload.observation.reading is not None
-            verdict = self.local_model.task.judge(offload.observation.reading, answer.reply)
-            outcomes = self.decider.settle(offload, verdict, self.local_model.pricing.price(answer))
+            task, cost = self.local_model.task, self.local_model.pricing.price(answer)
+            verdict = task.judge(offload.observation.reading, answer.reply)
+            outcomes = self.decider.settle(offload, verdict, cost, task.spelled(answer.reply.label))
         self.delivery.send(outcomes)
         self.delivery.write_in_background()

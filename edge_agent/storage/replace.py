@@ -1,16 +1,22 @@
 """The one way to replace a file: a reader finds the old content or the new, never a part."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 
 def replace_file(
-    path: Path, content: bytes, *, sync: bool = True, keep_old_as: Path | None = None
+    path: Path,
+    content: bytes,
+    *,
+    sync: bool = True,
+    keep_old_as: Path | None = None,
+    mode: int = 0o666,
 ) -> None:
     """Raises OSError. With `sync`, the content is on the disk when this returns."""
     draft = path.with_name(f".{path.name}.draft")
     try:
-        with draft.open("wb") as file:
+        with open(draft, "wb", opener=partial(os.open, mode=mode)) as file:
             file.write(content)
             file.flush()
             if sync:

@@ -1,7 +1,9 @@
 import csv
+import hashlib
 import resource
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -9,9 +11,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edge_agent import Agent, ConfigError
+from edge_agent.model.images import open_picture
 from edge_agent.outputs import base, training_set
 from edge_agent.outputs.training_set import TrainingSet
 from edge_agent.records import Row
+from support.agents import coat_agent, picture
+from support.mock_server import MockServer, reply
 from support.outcomes import classify_clothes, outcome
 from support.servers import picture_file
 from support.waiting import wait_until
@@ -49,7 +54,9 @@ def test_names_stay_inside_the_folder_and_apart(tmp_path_factory, labels, sample
     for label in labels:
         output.write(outcome(sample_id, label, picture_file()))
     assert [path.parents[1] for path in files(root)] == [root / "a" / "b"] * 2
-    assert all(path.read_bytes() == picture_file() for path in files(root))
+    assert all(
+        open_picture(p.read_bytes()).getcolors() == [(1024, (255, 0, 0))] for p in files(root)
+    )
 
 
 def test_rows_keep_their_numbers_and_run_no_formula(tmp_path):
@@ -132,3 +139,28 @@ def test_a_dead_consumer_does_not_hold_up_the_end(monkeypatch):
     queued.close()
     assert queued.dropped == 10
     stuck.released.set()
+
+
+def test_a_sample_is_kept_privately_under_what_the_server_said_whatever_the_prices(tmp_path):
+    doubtful = reply({"label": "Other", "scores": {"Other": 0.9, "Coat": 0.1}})
+    options = {"cost_fn": 20, "cost_offload": 0.1, "keep_dir": tmp_path / "kept"}
+    with MockServer(doubtful) as server, coat_agent(server.url, **options) as agent:
+        assert agent.classify(picture()).label == "coat"
+    (path,) = files(tmp_path)
+    assert path.parent.name == "other"
+    assert not any(p.stat().st_mode & 0o007 for p in (path, path.parent, tmp_path / "kept"))
+
+
+def test_agents_that_share_a_folder_keep_each_file_whole(tmp_path):
+    def keep(agent_number):
+        output = TrainingSet(tmp_path, 1e8, ["a"], None)
+        for n in range(100):
+            output.write(outcome(n, payload=picture_file((n, agent_number % 2, 0))))
+            output.write(outcome(n, payload=Row([1.0], ["a"], [1])))
+        return output.dropped
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(keep, range(4))) == [0] * 4
+    pictures, (table,) = files(tmp_path / "coat"), tmp_path.glob("*.csv")
+    assert len(pictures) == 200 and len(table.read_text().splitlines()) == 401
+    assert all(hashlib.sha256(p.read_bytes()).hexdigest()[:12] in p.name for p in pictures)

@@ -8,7 +8,7 @@ from edge_agent.records import Outcome, Result, Sample
 
 def outcome(sample_id="a", label="coat", payload=None, decided_by="server"):
     result = Result(str(sample_id), label, label == "coat", decided_by, "uncertain", label, 99, 0.1)
-    return Outcome(Sample(str(sample_id), payload), result)
+    return Outcome(Sample(str(sample_id), payload), result, server_label=label)
 
 
 def classify_clothes(agent, count):
