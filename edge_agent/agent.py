@@ -36,7 +36,6 @@ from edge_agent.status.ledger import Ledger
 from edge_agent.status.local_socket import answering
 from edge_agent.storage.state import StateFolder
 from edge_agent.system import systemd
-from edge_agent.system.access import read_token
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +163,8 @@ class Agent:
         folder = None
         if settings.state_dir:
             identity = {"model": classifier.fingerprint, "task": model.task.fingerprint}
-            folder = resources.enter_context(closing(StateFolder(settings.state_dir, identity)))
+            folder = StateFolder(settings.state_dir, identity, is_demo=settings.is_demo)
+            resources.callback(folder.close)
         elif caps:
             log.warning("without --state-dir, the budget starts afresh with each run")
         if settings.source is not None:
@@ -205,8 +205,7 @@ class Agent:
         if settings.listen:
             from edge_agent.status.web import open_page
 
-            token = read_token(settings.token_file)
-            saving.callback(open_page(settings.listen, token, self.reporter.status).close)
+            saving.callback(open_page(settings, self.reporter.status).close)
         self._upkeep = Upkeep(
             decider, budget, folder, self.reporter, self.expected_samples, self._fail
         )
@@ -214,7 +213,10 @@ class Agent:
         if self._link:
             self._link.fetch_info()
             self._raise_if_failed()
-        for output in open_outputs(settings, classifier, binary=costs.binary, live=self.live):
+        claim = budget.claim_for_output if budget.caps_bytes else None
+        for output in open_outputs(
+            settings, classifier, claim, binary=costs.binary, live=self.live
+        ):
             self.add_output(output)
 
     def _take(

@@ -3,12 +3,12 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
 from edge_agent.errors import ConfigError
-from edge_agent.formats.options import option
+from edge_agent.formats.options import option, refuse_overwriting
 from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy, make_policy
 
 Price = Annotated[float, Meta(ge=0, le=1e12)]
@@ -57,9 +57,17 @@ class PolicySettings:
         "P",
         "for `fixed`: offload below this confidence, or between these two probabilities",
         expected="one or two probabilities from 0 to 1",
+        for_policy="fixed",
     )
-    alpha: Positive = option(0.52, "A", "for hi-lcb-2d: the width of its confidence bounds")
-    tau: Count = option(500, "N", "for hedge-hi-restart: the round at which it restarts")
+    alpha: Positive = option(
+        0.52, "A", "for hi-lcb-2d: the width of its confidence bounds", for_policy="hi-lcb-2d"
+    )
+    tau: Count = option(
+        500,
+        "N",
+        "for hedge-hi-restart: the round at which it restarts",
+        for_policy="hedge-hi-restart",
+    )
     horizon: Count | None = option(
         None, "N", "for the Hedge family: the expected number of samples (default: the source's)"
     )
@@ -158,10 +166,15 @@ class _OpenInferenceSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class _OutputSettings:
-    output: Path | None = option(None, "FILE", "append results here, as JSON Lines")
-    record: Path | None = option(None, "FILE", "append a trace here, for `edge-agent replay`")
+    output: Path | None = option(None, "FILE", "append results here, as JSON Lines", written=True)
+    record: Path | None = option(
+        None, "FILE", "append a trace here, for `edge-agent replay`", written=True
+    )
     listen: str | None = option(
         None, "HOST:PORT", "serve the status page, /status and /metrics (host: 127.0.0.1)"
+    )
+    page_token_file: Path | None = option(
+        None, "FILE", "holds the page's own token (or set EDGE_PAGE_TOKEN)"
     )
     mqtt: str | None = option(None, "URL", "publish to this broker: mqtt[s]://[USER@]HOST[:PORT]")
     mqtt_password_file: Path | None = option(None, "FILE", "holds that user's password")
@@ -186,6 +199,8 @@ class Settings(
 ):
     """Everything that `edge-agent` can be told."""
 
+    is_demo: ClassVar[bool] = False
+
     @property
     def speaks_open_inference(self) -> bool:
         return "/v2/models/" in (self.server or "")
@@ -195,13 +210,18 @@ class Settings(
         return self.policy != "always-local"
 
     def check_paths(self) -> None:
-        """Refuse destinations that cannot work, or that would feed or overwrite the source."""
-        named = (self.source, self.output, self.record)
-        paths = [Path(os.path.realpath(name)) for name in named if name]
-        files = [path for path in paths if not path.is_relative_to("/dev")]
-        if len(set(files)) < len(files):
-            raise ConfigError("--source, --output and --record must be different files")
-        if self.source and self.keep_dir and self.keep_dir.resolve().is_relative_to(paths[0]):
+        """Refuse destinations that cannot work, or that would feed or overwrite an input."""
+        unnamed_inputs = {
+            "standard input": Path("/dev/stdin") if self.source == "-" else None,
+            "the model's columns": Path(
+                f"{(self.model or '').removesuffix('.tflite')}.features.txt"
+            ),
+            "the state": self.state_dir and self.state_dir / "state.json",
+            "the budget": self.state_dir and self.state_dir / "budget.json",
+        }
+        refuse_overwriting(self, unnamed_inputs)
+        source = self.source and os.path.realpath(self.source)
+        if source and self.keep_dir and self.keep_dir.resolve().is_relative_to(source):
             raise ConfigError(
                 f"samples kept in {self.keep_dir} would be classified again: "
                 "give --keep-dir a folder outside the source"

@@ -2,13 +2,15 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-EXIT_UNREADABLE_SAMPLES = 1
+EXIT_INCOMPLETE = 1
 EXIT_TRY_AGAIN = 75
 EXIT_BAD_CONFIGURATION = 78
 
@@ -48,6 +50,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 def run_command(program: str, command: Callable[[], int]) -> int:
     """Run a command with logs on standard error, and return its exit status."""
+    _replace_closed_streams()
     logging.basicConfig(format=f"{program}: %(message)s", level=logging.WARNING)
     for package in ("edge_agent", "server_stub"):
         logging.getLogger(package).setLevel(logging.INFO)
@@ -59,3 +62,13 @@ def run_command(program: str, command: Callable[[], int]) -> int:
         return EXIT_TRY_AGAIN if should_retry else EXIT_BAD_CONFIGURATION
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # The reader has gone, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 128 + signal.SIGPIPE
+
+
+def _replace_closed_streams() -> None:
+    """The next file to be opened would otherwise take a closed stream's descriptor."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115

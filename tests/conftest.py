@@ -17,7 +17,13 @@ def shared_data():
 
 @pytest.fixture(autouse=True)
 def no_ambient_settings(monkeypatch):
-    for name in ("EDGE_TOKEN", "NOTIFY_SOCKET", "WATCHDOG_USEC", "CREDENTIALS_DIRECTORY"):
+    for name in (
+        "EDGE_TOKEN",
+        "EDGE_PAGE_TOKEN",
+        "NOTIFY_SOCKET",
+        "WATCHDOG_USEC",
+        "CREDENTIALS_DIRECTORY",
+    ):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import chain, islice
 from pathlib import Path
 from queue import SimpleQueue
 from urllib.parse import urlsplit
@@ -16,7 +17,7 @@ from PIL import Image
 
 from edge_agent.config import Settings
 from edge_agent.errors import EXIT_BAD_CONFIGURATION, ConfigError
-from edge_agent.formats.escaping import mask_secrets, printable
+from edge_agent.formats.escaping import first_few, mask_secrets, printable
 from edge_agent.formats.options import Parser, add_options, option, settings_from
 from edge_agent.link.budget import Budget, parse_cap
 from edge_agent.link.client import Answer
@@ -24,17 +25,19 @@ from edge_agent.link.connect import open_link, server_url, transport_maker
 from edge_agent.link.failure import LinkError
 from edge_agent.link.pricing import implication
 from edge_agent.model.tflite import runtime_name
+from edge_agent.outputs.lines import refuse_unless_text
 from edge_agent.outputs.mqtt import make_client
 from edge_agent.pipeline.local_model import LocalModel, Observation
 from edge_agent.pipeline.pump import Stopped
 from edge_agent.policy import LEVELS
 from edge_agent.records import Row, Sample
 from edge_agent.sources import open_source
-from edge_agent.status.web import listen_address
+from edge_agent.status.web import page_access
 from edge_agent.system.access import is_loopback, read_token
 
 SAMPLE_WAIT_S = 10
 ROUND_TRIPS = 3
+SAMPLES_SEARCHED = 50
 
 _CAMERA_REMEDIES = (
     "check that it is connected, that nothing else uses it, and that you are in the video group",
@@ -48,11 +51,14 @@ _REMEDIES = {
     "overloaded": "try again, or give the server more cores",
     "error": "read the server's log",
 }
+_LATER_STEPS = ("unauthorized", "mismatch")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _CheckSettings(Settings):
-    save_input: Path | None = option(None, "FILE", "save what the model sees, such as seen.png")
+    save_input: Path | None = option(
+        None, "FILE", "save what the model sees, such as seen.png", written=True
+    )
 
 
 class Caution(str):
@@ -66,7 +72,7 @@ def main(argv: list[str]) -> int:
     parser = Parser(
         prog="edge-agent check",
         description="Test a set-up and say what to fix. It learns and stores nothing, and sends "
-        f"one sample to the server {ROUND_TRIPS} times.",
+        f"the server {ROUND_TRIPS} requests.",
     )
     add_options(parser, _CheckSettings)
     return Checkup(parser.parse_args(argv)).run()
@@ -110,8 +116,10 @@ class Checkup:
             server_url(settings)
             transport_maker(settings)
         settings.check_paths()
+        if settings.output:
+            refuse_unless_text(settings.output)
         if settings.listen:
-            listen_address(settings.listen, read_token(settings.token_file))
+            page_access(settings)
         if settings.mqtt:
             make_client(settings)
         yield f"policy {settings.policy}"
@@ -134,14 +142,19 @@ class Checkup:
         yield local_model.classifier.describe() + f"; positive: {positive:.80}" * bool(positive)
 
     def _sample(self) -> Findings:
-        sample = self._first_sample()
-        if sample is None:
+        samples = self._first_samples()
+        if (sample := next(samples, None)) is None:
             sample = self._blank_sample()
             yield Caution("the source gave no sample, so a blank one stands in: see --source")
         observation: Observation = self._local_model.observe(sample)
         if observation.reading is None:
             raise ConfigError(f"{sample.id}: {observation.sample.error}: fix or remove it")
         self._sent, self._reading = sample, observation.reading
+        others = (seen for seen in map(self._local_model.observe, samples) if seen.reading)
+        by_level = max(
+            chain([observation], others), key=lambda o: o.reading.level if o.reading else 0
+        )
+        self._likeliest = by_level.sample
         yield f"{sample.id}: {self._reading.local_label}, level {self._reading.level} of 255"
         if path := self._settings.save_input:
             if sample.payload is None or isinstance(sample.payload, Row):
@@ -159,7 +172,8 @@ class Checkup:
         link = open_link(self._settings, classifier, task, Budget([]), self._note_refusal)
         try:
             while len(self._answers) < ROUND_TRIPS and not self._refusal:
-                link.submit(self._sent, endings.put)
+                is_last = len(self._answers) == ROUND_TRIPS - 1
+                link.submit(self._likeliest if is_last else self._sent, endings.put)
                 if isinstance(ending := endings.get(), LinkError):
                     self._refusal = self._refusal or ending
                 else:
@@ -167,13 +181,13 @@ class Checkup:
         finally:
             link.close(0)
         url = mask_secrets(server_url(self._settings))
-        if isinstance(error := self._refusal, LinkError) and error.reason != "unauthorized":
+        if isinstance(error := self._refusal, LinkError) and error.reason not in _LATER_STEPS:
             remedy = _REMEDIES.get(error.reason)
             raise ConfigError(f"{url}: {error}" + (f": {remedy}" if remedy else ""))
         yield f"{url} answers"
 
     def _token(self) -> Findings:
-        if isinstance(self._refusal, LinkError):
+        if isinstance(self._refusal, LinkError) and self._refusal.reason == "unauthorized":
             raise ConfigError(str(self._refusal))
         if read_token(self._settings.token_file) is None:
             yield "none is set, and the server asks for none"
@@ -185,14 +199,30 @@ class Checkup:
 
     def _labels(self) -> Findings:
         if self._refusal:
-            raise self._refusal
-        verdict = self._local_model.task.judge(self._reading, self._answers[0].reply)
+            raise ConfigError(str(self._refusal))
+        task, reply = self._local_model.task, self._answers[0].reply
+        verdict = task.judge(self._reading, reply)
         if verdict.target is None:
             raise ConfigError(
                 f"the server says {verdict.label!r:.60}, and has shown no class that the model "
                 "has: use the same names on both sides, or give --label-map"
             )
+        # A server that lists no classes shows its name for the positive one only by answering.
+        likeliest = self._answers[-1].reply
+        names = [likeliest.label, *(likeliest.scores or ())]
+        is_shown = any(task.spelled(name) in task.positive_labels for name in names)
+        is_unproven = task.binary and not (task.knows_server_classes or is_shown)
+        if is_unproven and not task.classes_meant(likeliest.label):
+            raise ConfigError(
+                f"the server says {likeliest.label!r:.60} for {self._likeliest.id}, which counts "
+                "as negative since the model has no such class: give --label-map, or have the "
+                "server list its classes with --labels"
+            )
         yield f"they match; the server says {verdict.label}"
+        if is_unproven:
+            yield Caution("it has shown no positive class: have it list its classes with --labels")
+        if task.unanswerable:
+            yield Caution(f"the server lacks {first_few(task.unanswerable)}: see --label-map")
 
     def _round_trip(self) -> Findings:
         round_trip_s = statistics.median(answer.round_trip_s for answer in self._answers)
@@ -215,10 +245,11 @@ class Checkup:
     def _note_refusal(self, error: Exception) -> None:
         self._refusal = error
 
-    def _first_sample(self) -> Sample | None:
+    def _first_samples(self) -> Iterator[Sample]:
+        """One sample or, for a binary task on files, enough to find a likely positive among."""
         settings = self._settings
         if settings.source is None:
-            return None
+            return
         give_up_at_s = time.monotonic() + SAMPLE_WAIT_S
 
         def idle() -> None:
@@ -230,10 +261,11 @@ class Checkup:
             with open_source(
                 settings.source, features=features, watch=settings.watch, idle=idle
             ) as source:
-                return next(iter(source), None)
+                is_searched = self._local_model.task.binary and source.length and settings.server
+                yield from islice(source, SAMPLES_SEARCHED if is_searched else 1)
         except Stopped:
             if settings.watch:
-                return None
+                return
             raise ConfigError(
                 f"nothing came from {mask_secrets(settings.source)} in {SAMPLE_WAIT_S} s: "
                 + _CAMERA_REMEDIES["://" in settings.source]

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from edge_agent.errors import ConfigError, import_extra
-from edge_agent.formats.options import Parser, add_options
+from edge_agent.formats.options import Parser, add_options, refuse_overwriting
 from edge_agent.lab import summary
 from edge_agent.lab.play import OfflineOptimal, Run, play
 from edge_agent.lab.results import outcomes
@@ -68,10 +68,8 @@ def _replay(path: Path, settings: ReplaySettings) -> int:
 
 def _check_destinations(trace: Path, settings: ReplaySettings) -> None:
     """Refuse now what would otherwise fail after a long replay, or destroy the trace."""
-    written = [path for path in (settings.output, settings.report) if path]
-    if len({os.path.realpath(path) for path in (trace, *written)}) <= len(written):
-        raise ConfigError("the trace, --output and --report must be different files")
-    for path in written:
+    refuse_overwriting(settings, {"the trace": trace})
+    for path in filter(None, (settings.output, settings.report)):
         if not os.path.isdir(path.parent):  # noqa: PTH112 (Path.is_dir can raise)
             raise ConfigError(f"cannot write {path}: create the folder {path.parent} first")
     if settings.report:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from edge_agent.agent import Agent
 from edge_agent.config import Settings
-from edge_agent.errors import EXIT_UNREADABLE_SAMPLES, ConfigError
+from edge_agent.errors import EXIT_INCOMPLETE, ConfigError
 from edge_agent.outputs import queued_if
 from edge_agent.outputs.lines import JsonLines
 from edge_agent.sources import Source
 from edge_agent.status.document import Status
-from edge_agent.status.terminal import answer_counts, losses
+from edge_agent.status.terminal import answer_counts, losses, unmatched
 from edge_agent.system import systemd
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,13 @@ def classify_source(settings: Settings) -> int:
     serve(agent, show_results=True)
     after = agent.reporter.status()
     log.info("%s", _summary(before, after))
-    incomplete = after.errors > before.errors or after.dropped_results.get(JsonLines.name)
-    return EXIT_UNREADABLE_SAMPLES if incomplete and not (agent.live or settings.watch) else 0
+    incomplete = after.errors > before.errors or has_lost_results(after)
+    return EXIT_INCOMPLETE if incomplete and not (agent.live or settings.watch) else 0
+
+
+def has_lost_results(status: Status) -> bool:
+    """Kept samples are no results, and stop at the user's own cap."""
+    return any(count for name, count in status.dropped_results.items() if name != "keep")
 
 
 def serve(agent: Agent, source: Source | None = None, *, show_results: bool) -> None:
@@ -76,4 +81,4 @@ def _summary(before: Status, after: Status) -> str:
     if after.link:
         paid = after.channel_cost - before.channel_cost
         parts.append(f"channel cost {paid:,.6g} by {after.cost_source}")
-    return "; ".join(parts + losses(after))
+    return "; ".join(parts + losses(after) + unmatched(after))

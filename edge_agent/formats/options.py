@@ -3,9 +3,11 @@
 import argparse
 import dataclasses
 import difflib
+import itertools
 import math
 import os
 import re
+import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args, get_origin
@@ -37,14 +39,23 @@ class Parser(argparse.ArgumentParser):
 
 
 def option(
-    default: Any, metavar: str, help: str, *, expected: str = "", maybe_path: bool = False
+    default: Any,
+    metavar: str,
+    help: str,
+    *,
+    expected: str = "",
+    maybe_path: bool = False,
+    written: bool = False,
+    for_policy: str = "",
 ) -> Any:
     """Declare a field of a settings dataclass.
 
     `expected` words the valid values for error messages. With `maybe_path`, a text value in a
-    configuration file that names something beside that file is taken relative to it.
+    configuration file that names something beside that file is taken relative to it. A `written`
+    file may be named by no other setting. An option `for_policy` is refused under any other.
     """
     metadata = {"metavar": metavar, "help": help, "expected": expected, "maybe_path": maybe_path}
+    metadata |= {"written": written, "for_policy": for_policy}
     return dataclasses.field(
         default_factory=lambda: default, metadata=metadata | {"default": default}
     )
@@ -82,7 +93,43 @@ def load_settings(
     schema: type[Schema], raw_values: Mapping[str, Any], config: Path | None = None
 ) -> Schema:
     values = _check(schema, _read_yaml(config), config) if config else {}
-    return schema(**values | _check(schema, raw_values, None))
+    flags = _check(schema, raw_values, None)
+    settings = schema(**values | flags)
+    for name in values | flags:
+        # The command line may try another policy in place of the one that the file is written for.
+        policies = [getattr(settings, "policy", None), name not in flags and values.get("policy")]
+        wanted = _fields(schema)[name].metadata["for_policy"]
+        if wanted and {wanted, "all"}.isdisjoint(re.findall(r"[\w-]+", str(policies).lower())):
+            raise ConfigError(f"--{name} is for --policy {wanted}: choose that, or remove it")
+    refuse_overwriting(settings, {"--config": config})
+    return settings
+
+
+def refuse_overwriting(settings: Any, other_inputs: Mapping[str, Path | None]) -> None:
+    """Refuse to write to a file that another setting names, through any link."""
+    named, written = dict(other_inputs), []
+    for name, field in _fields(type(settings)).items():
+        value, flag = getattr(settings, name), "--" + name.replace("_", "-")
+        if (
+            value
+            and str(value) != "-"
+            and (isinstance(value, Path) or field.metadata["maybe_path"])
+        ):
+            named[flag] = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own can raise)
+            written += [flag] * field.metadata["written"]
+    files = {flag: file for flag, path in named.items() if path and (file := _file_identity(path))}
+    for flag, other in itertools.product(written, files):
+        if other != flag and files[other] == files.get(flag):
+            raise ConfigError(f"{other} and {flag} must be different files: give {flag} another")
+
+
+def _file_identity(path: Path) -> object:
+    """A device or a pipe has none, since writing to it damages nothing."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 def _fields(schema: type[Any]) -> dict[str, dataclasses.Field[Any]]:
@@ -110,7 +157,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
             'indented with spaces, and quote a value such as "-"'
         ) from None
     if root is None or not values:
-        return {}
+        raise ConfigError(f"{path} holds no settings: restore it, or leave out --config")
     if not isinstance(values, dict):
         raise ConfigError(f"{path}: expected `key: value` lines, with a space after each colon")
     names = [_setting_name(key.value) for key, _ in root.value]

@@ -39,8 +39,10 @@ class ReplaySettings(PolicySettings):
         None, "N", "draw this many rows at random, in place of the file's order"
     )
     limit: Annotated[int, Meta(ge=0)] | None = option(None, "N", "stop after this many samples")
-    output: Path | None = option(None, "FILE", "append one policy's results here, as JSON Lines")
-    report: Path | None = option(None, "FILE", "write an HTML page with plots")
+    output: Path | None = option(
+        None, "FILE", "append one policy's results here, as JSON Lines", written=True
+    )
+    report: Path | None = option(None, "FILE", "write an HTML page with plots", written=True)
 
     def policy_names(self, binary: bool) -> list[str]:
         typed = [name.lower() for given in self.policy for name in given.replace(",", " ").split()]

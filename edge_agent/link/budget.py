@@ -21,6 +21,10 @@ PERIODS_S = {"hour": 3600, "day": 86_400, "month": 31 * 86_400}
 SLOTS = 120
 # Spending is stored before it happens, in blocks of this share of the cap. A crash wastes a block.
 LEASE_SHARE = 0.02
+MAX_SAVED_UP_S = 7 * PERIODS_S["day"]
+"""Unspent allowance carries over for this long, so that a weekly job gets its share."""
+BURST_SAMPLES = 250
+"""An endless source may spend what it has to spare within about this many samples."""
 
 _BYTE_UNITS = {"b": 1, "byte": 1, "bytes": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTE_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -69,8 +73,12 @@ class _Saved(msgspec.Struct):
 
 
 class _Meter:
-    def __init__(self, cap: Cap, usage: _Usage) -> None:
+    def __init__(self, cap: Cap, usage: _Usage, outlives_run: bool) -> None:
         self.cap, self.usage = cap, usage
+        self.per_s = cap.amount / PERIODS_S[cap.period]
+        self.burst = min(self.per_s * PERIODS_S["day"], cap.amount)
+        self.is_rationed = outlives_run and cap.period == "month"
+        """Later runs have a claim on the cap, so this one may spend only what has accrued."""
         self.slot_s = PERIODS_S[cap.period] / SLOTS
         self.slot = -1
         self.used = 0
@@ -90,6 +98,28 @@ class _Meter:
         self.usage.spent[self.slot] = self.usage.spent.get(self.slot, 0) + amount
         self.usage.lease -= amount
         self.used += amount
+
+    def allowance(self, now_s: float) -> float:
+        """What can be spent now. A month's cap starts with a day's share, and accrues evenly."""
+        left = self.cap.amount - self.used
+        if self.cap.period != "month":
+            return left
+        accrued, since_s = self.burst, self.usage.since_s
+        for slot, amount in (*sorted(self.usage.spent.items()), (self.slot, 0)):
+            until_s = min((slot + 1) * self.slot_s, now_s)
+            accrued = min(accrued + self.per_s * (until_s - since_s), self.per_s * MAX_SAVED_UP_S)
+            accrued, since_s = accrued - amount, until_s
+        return min(accrued, left)
+
+    def spare(self, now_s: float) -> float:
+        """The allowance beyond half a burst, which is held back for the most valuable samples."""
+        return max(self.allowance(now_s) - self.burst / 2, 0)
+
+    def allows(self, amount: int, now_s: float) -> bool:
+        # With no offloads left, even the server's description would be wasted.
+        fits = self.used + max(amount, 1) <= self.cap.amount
+        # The allowance may be overdrawn once, or a small one would never cover an offload.
+        return fits and not (self.is_rationed and self.allowance(now_s) <= 0)
 
     def observed_s(self, now_s: float) -> float:
         return min(max(now_s - self.usage.since_s, 1e-3), PERIODS_S[self.cap.period])
@@ -111,17 +141,23 @@ class _Meter:
             if expected < math.inf:
                 lowest = min(lowest, max(available, 0) / max(expected, 1))
             available += amount
+        if samples_left == math.inf:
+            # What matters to a camera comes in bursts, which an even pace would miss.
+            return lowest + self.spare(now_s) / BURST_SAMPLES
+        if self.is_rationed:
+            return min(lowest, max(self.allowance(now_s), 0) / max(samples_left, 1))
         return lowest
 
 
 class Budget:
     """Grants offloads and bytes within the caps. With none it only counts. Thread-safe.
 
-    Only `claim` and `save` ever wait for the disk.
+    Only claims and `save` ever wait for the disk.
     """
 
     def __init__(self, caps: Sequence[Cap], store: Store | None = None) -> None:
         self.has_caps = bool(caps)
+        self.caps_bytes = any(cap.unit == "bytes" for cap in caps)
         self._store = store if caps else None
         self._lock = threading.Lock()
         self._claiming = threading.Lock()
@@ -132,7 +168,7 @@ class Budget:
         now_s = self._clock.now_s()
         tightest = {cap.key: cap for cap in sorted(caps, key=lambda cap: -cap.amount)}
         self._meters = [
-            _Meter(cap, self._usage.setdefault(key, _Usage(since_s=now_s)))
+            _Meter(cap, self._usage.setdefault(key, _Usage(since_s=now_s)), store is not None)
             for key, cap in tightest.items()
         ]
         for meter in self._advanced():
@@ -146,12 +182,23 @@ class Budget:
         with self._claiming:
             with self._lock:
                 wants = self._amounts(offloads, size_bytes)
-                # With no offloads left, even the server's description would be wasted.
-                if any(meter.used + max(amount, 1) > meter.cap.amount for meter, amount in wants):
-                    return False
-            if self._store and not self._lease(wants):
+            if not self._grant(wants):
                 return False
             self.correct(offloads, size_bytes)
+            return True
+
+    def claim_for_output(self, size_bytes: int, urgent: bool) -> bool:
+        """Spend bytes on an output. What is not urgent gets only what offloads can spare."""
+        with self._claiming:
+            with self._lock:
+                wants = [(m, size_bytes) for m in self._advanced() if m.cap.unit == "bytes"]
+                if not urgent and any(m.spare(self._clock.now_s()) < n for m, n in wants):
+                    return False
+            if not self._grant(wants):
+                return False
+            with self._lock:
+                for meter, amount in wants:
+                    meter.add(amount)
             return True
 
     def correct(self, offloads: int, size_bytes: int) -> None:
@@ -194,6 +241,12 @@ class Budget:
 
     def _amounts(self, offloads: int, size_bytes: int) -> list[tuple[_Meter, int]]:
         return [(m, size_bytes if m.cap.unit == "bytes" else offloads) for m in self._advanced()]
+
+    def _grant(self, wants: list[tuple[_Meter, int]]) -> bool:
+        with self._lock:
+            if not all(meter.allows(amount, self._clock.now_s()) for meter, amount in wants):
+                return False
+        return not self._store or self._lease(wants)
 
     def _lease(self, wants: list[tuple[_Meter, int]]) -> bool:
         if all(amount <= meter.usage.lease for meter, amount in wants):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from edge_agent.errors import SampleError
+from edge_agent.errors import ConfigError, SampleError
 from edge_agent.formats import wire
 from edge_agent.link.budget import Budget
 from edge_agent.link.dialect import Dialect
@@ -54,10 +54,13 @@ class Client:
         self._budget = budget
         self._timeout_s = timeout_s
         self._on_info = on_info
-        self._info_lock = threading.Lock()
+        self._info_lock = threading.RLock()
         self._info_expires_s = self._recheck_at_s = 0.0
         self._labels: frozenset[str] = frozenset()
         self._reply_allowance_bytes = MIN_REPLY_BYTES
+        self._mismatch: str | None = None
+        """Why the server's last description does not fit the task."""
+        self._has_answered = False
         self.info: wire.Info | None = None
 
     def ask(self, transport: Transport, sample: Sample) -> Answer:
@@ -68,6 +71,7 @@ class Client:
             # A budget too small for the server's description may still cover a sample.
             if error.reason != "budget":
                 raise
+        self._require_fit()
         try:
             request = self._dialect.request(sample, self.info)
         except SampleError as error:
@@ -82,31 +86,53 @@ class Client:
             if self.info is None and error.reason not in ("rejected", "budget"):
                 self.forget_info()
             raise
+        self._has_answered = True
         self._allow_reply(response.size_bytes)
         return Answer(reply, _size_bytes(request) + response.size_bytes, round_trip_s)
 
-    def recheck_info(self, transport: Transport, reply: wire.Reply) -> None:
-        """A class that the server did not list may mean that it now runs another model."""
-        is_unlisted = self._labels and reply.label not in self._labels
-        if is_unlisted and time.monotonic() >= self._recheck_at_s:
-            self._recheck_at_s = time.monotonic() + RECHECK_INTERVAL_S
-            self.forget_info()
-            self.fetch_info(transport)
+    def recheck_info(self, transport: Transport, reply: wire.Reply, after_outage: bool) -> None:
+        """Raise LinkError if the reply came from a model that does not fit the task.
+
+        An outage, or a class that the server did not list, may mean that it has another one now.
+        """
+        if after_outage or self._is_unlisted(reply):
+            # Replies that come together all wait for the one refresh.
+            with self._info_lock:
+                is_due = self._is_unlisted(reply) and time.monotonic() >= self._recheck_at_s
+                if (after_outage or is_due) and not self._mismatch:
+                    self.forget_info()
+                    with contextlib.suppress(LinkError):
+                        self.fetch_info(transport)
+                    if self._is_unlisted(reply) and not self._mismatch:
+                        self._recheck_at_s = time.monotonic() + RECHECK_INTERVAL_S
+        self._require_fit()
 
     def fetch_info(self, transport: Transport) -> None:
         """Ask the server to describe itself, unless it has lately. It need not be able to."""
         with self._info_lock:
             if time.monotonic() < self._info_expires_s:
                 return
-            if info := self._dialect.fetch_info(partial(self._fetch, transport)):
-                self._on_info(info)
-                self.info, self._labels = info, frozenset(info.labels or ())
-                self._allow_reply(MIN_REPLY_BYTES + SCORE_BYTES * len(info.labels or ()))
+            try:
+                if info := self._dialect.fetch_info(partial(self._fetch, transport)):
+                    self._on_info(info)
+                    self.info, self._labels = info, frozenset(info.labels or ())
+                    self._allow_reply(MIN_REPLY_BYTES + SCORE_BYTES * len(info.labels or ()))
+                self._mismatch = None
+            except ConfigError as error:
+                self.info, self._mismatch = None, str(error)
+            self._require_fit()
             self._info_expires_s = time.monotonic() + INFO_LIFETIME_S
 
     def forget_info(self) -> None:
         """Have the description fetched again, since the server may now run another model."""
         self._info_expires_s = 0.0
+
+    def _is_unlisted(self, reply: wire.Reply) -> bool:
+        return bool(self._labels) and reply.label not in self._labels
+
+    def _require_fit(self) -> None:
+        if mismatch := self._mismatch:
+            raise LinkError("mismatch", mismatch)
 
     def _allow_reply(self, size_bytes: int) -> None:
         size_bytes = min(size_bytes, self._dialect.max_reply_bytes)
@@ -134,6 +160,11 @@ class Client:
             else:
                 detail = f"the reply is no answer: {error}"
             raise LinkError("malformed", detail) from error
+        except ConfigError as error:
+            # Settings that have worked are not at fault, so the server has changed.
+            if not self._has_answered:
+                raise
+            raise LinkError("mismatch", str(error)) from error
 
     def _send(self, transport: Transport, request: Request) -> Response:
         try:

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Literal
 
+from edge_agent.errors import ConfigError
 from edge_agent.link.breaker import Breaker
 from edge_agent.link.client import Answer, Client
 from edge_agent.link.failure import LinkError
 from edge_agent.link.transport import Transport
 from edge_agent.link.window import Window
-from edge_agent.records import Sample
+from edge_agent.model.images import decoding_bytes
+from edge_agent.records import Row, Sample
 from edge_agent.status.document import LinkStatus
 from edge_agent.system.logs import WarnOnce
 
@@ -22,9 +24,11 @@ log = logging.getLogger(__name__)
 
 MAX_INFO_WAIT_S = 1.0
 COMPLAINT_INTERVAL_S = 600
+MAX_IN_FLIGHT_BYTES = 150_000_000
+"""Offloads overlap only while their pictures fit in this much memory."""
 # These endings are the agent's own doing and say nothing about the server.
 _LOCAL_REASONS = ("budget", "shutdown")
-_NEED_A_PERSON = ("unauthorized", "tls")
+_NEED_A_PERSON = ("unauthorized", "tls", "mismatch")
 
 
 @dataclass(eq=False)
@@ -42,8 +46,9 @@ class _Job:
     deadline_at_s: float
     probe: bool
     load: int
+    memory_bytes: int
     answer: Answer | None = None
-    """Once it is here it has been paid for, and no later failure may replace it."""
+    """Once it is here it has been paid for, and only a mismatch may replace it."""
     ended: bool = False
 
 
@@ -82,23 +87,30 @@ class Link:
         threading.Thread(target=self._enforce_deadlines, name="deadlines", daemon=True).start()
 
     def fetch_info(self) -> None:
-        """Wait briefly for the server's description, so that a mismatch shows before any result."""
+        """Wait briefly for the server's description. Only this mismatch is fatal."""
+
+        def refuse_mismatch(ending: LinkError | None) -> None:
+            if ending and ending.reason == "mismatch":
+                raise ConfigError(str(ending))
+
         with self._changed:
-            self._start(None, lambda ending: None)
+            self._start(None, refuse_mismatch, 0)
         self.drain(MAX_INFO_WAIT_S)
 
     def submit(
         self, sample: Sample, done: Callable[[Answer | LinkError], None], *, live: bool = False
     ) -> None:
         """Offload the sample, and call `done` once, on any thread. A `live` frame never waits."""
+        payload = sample.payload
+        memory_bytes = 0 if payload is None or isinstance(payload, Row) else decoding_bytes(payload)
         with self._changed:
-            while not (refusal := self._refusal()) and len(self._jobs) >= self._window.size:
+            while not (refusal := self._refusal()) and not self._has_room(memory_bytes):
                 if live or not self._keep_waiting():
                     refusal = LinkError("busy" if live else "shutdown", "no slot is free")
                     break
                 self._changed.wait(0.5)
             if refusal is None:
-                self._start(sample, done)
+                self._start(sample, done, memory_bytes)
                 return
         done(refusal)
 
@@ -141,7 +153,12 @@ class Link:
             return LinkError("offline", "name look-ups are hanging")
         return None
 
-    def _start(self, sample: Sample | None, done: Callable[[Any], None]) -> None:
+    def _has_room(self, memory_bytes: int) -> bool:
+        held_bytes = sum(job.memory_bytes for job in self._jobs)
+        fits = not held_bytes or held_bytes + memory_bytes <= MAX_IN_FLIGHT_BYTES
+        return fits and len(self._jobs) < self._window.size
+
+    def _start(self, sample: Sample | None, done: Callable[[Any], None], memory_bytes: int) -> None:
         if self._idle:
             worker = self._idle.pop()
         else:
@@ -150,7 +167,8 @@ class Link:
             threading.Thread(target=self._work, args=(worker,), name="offload", daemon=True).start()
         worker.transport.is_cut = False
         deadline_at_s = time.monotonic() + self._deadline_s
-        job = _Job(sample, done, worker, deadline_at_s, self._breaker.start(), len(self._jobs) + 1)
+        probe, load = self._breaker.start(), len(self._jobs) + 1
+        job = _Job(sample, done, worker, deadline_at_s, probe, load, memory_bytes)
         self._jobs.append(job)
         worker.jobs.put(job)
 
@@ -166,9 +184,10 @@ class Link:
                 self._client.fetch_info(job.worker.transport)
                 return None
             job.answer = self._client.ask(job.worker.transport, job.sample)
-            self._client.recheck_info(job.worker.transport, job.answer.reply)
+            self._client.recheck_info(job.worker.transport, job.answer.reply, job.probe)
             return job.answer
         except LinkError as error:
+            job.answer = None
             # Its traceback would keep the sample alive for as long as it is the last error.
             return LinkError(error.reason, str(error), retry_after_s=error.retry_after_s)
         except Exception as error:
@@ -215,7 +234,6 @@ class Link:
     def _note_answer(self, job: _Job, answer: Answer) -> None:
         if self._breaker.is_open:
             log.info("the server answers again")
-            self._client.forget_info()
         self._breaker.succeed(job.probe)
         self._last_error = None
         previous_s = self._round_trip_s or answer.round_trip_s
@@ -228,6 +246,8 @@ class Link:
         self._last_error = error
         if error.reason in ("timeout", "overloaded"):
             self._window.note_congestion()
-        self._warn("cannot offload: %s", error, cause=error.reason)
+        # A mismatch at the start is reported as a refusal.
+        if job.sample or error.reason != "mismatch":
+            self._warn("cannot offload: %s", error, cause=error.reason)
         if self._breaker.is_open and not was_open:
             log.warning("answering locally until the server is back")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from edge_agent.config import Settings
-from edge_agent.outputs.base import Output, Queued
+from edge_agent.outputs.base import Claim, Output, Queued
 from edge_agent.outputs.lines import JsonLines, Recorder
 
 if TYPE_CHECKING:  # Replay writes results too, and loads no model.
@@ -14,9 +14,9 @@ QUEUED_RESULTS = 10_000
 
 
 def open_outputs(
-    settings: Settings, classifier: "Classifier", *, binary: bool, live: bool
+    settings: Settings, classifier: "Classifier", claim: Claim | None, *, binary: bool, live: bool
 ) -> Iterator[Output]:
-    """The outputs that the settings name."""
+    """The outputs that the settings name. Those beyond the local network `claim` their bytes."""
     if settings.output:
         yield queued_if(live, JsonLines(settings.output))
     if settings.record:
@@ -29,7 +29,9 @@ def open_outputs(
     if settings.mqtt:
         from edge_agent.outputs.mqtt import Mqtt
 
-        yield Mqtt(settings, binary)
+        mqtt = Mqtt(settings, binary, claim)
+        # A claim can wait for the disk.
+        yield Queued(mqtt, QUEUED_RESULTS) if claim else mqtt
 
 
 def queued_if(live: bool, output: Output) -> Output:

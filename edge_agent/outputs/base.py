@@ -3,7 +3,8 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias
 
 from msgspec.structs import replace
 
@@ -12,6 +13,9 @@ from edge_agent.system.logs import WarnOnce
 
 CLOSE_TIMEOUT_S = 3.0
 MAX_QUEUED_BYTES = 64_000_000
+
+Claim: TypeAlias = Callable[[int, bool], bool]
+"""Takes a number of bytes and whether they are urgent, and spends them if the budget allows."""
 
 
 class Output(ABC):

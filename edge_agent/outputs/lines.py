@@ -1,6 +1,8 @@
 """Outputs of one line a sample: results as JSON Lines, and the trace that replay reads."""
 
+import contextlib
 import math
+import re
 from abc import abstractmethod
 from pathlib import Path
 
@@ -63,6 +65,11 @@ class JsonLines(LineOutput):
 
     name = "results"
 
+    def __init__(self, path: Path | None) -> None:
+        if path:
+            refuse_unless_text(path)
+        super().__init__(path)
+
     def _encode(self, outcome: Outcome) -> bytes:
         return msgspec.json.encode(outcome.result) + b"\n"
 
@@ -102,9 +109,21 @@ class Recorder(LineOutput):
         return csv_line(row + [cost] * self._with_cost, "\n")
 
 
+def refuse_unless_text(path: Path) -> None:
+    """A line would damage a bundled model or a picture, which no setting need name."""
+    # NUL bytes tell nothing, since a power cut can leave them among results.
+    if re.search(rb"[\x01-\x08]", _start_of(path)):
+        raise ConfigError(f"{path} is not a text file: give --output a new file")
+
+
 def _first_line(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.readline(100).removeprefix(b"\xef\xbb\xbf").rstrip(b"\0\r\n")
-    except OSError:  # Opening it for writing gives the reason.
-        return b""
+    return _start_of(path).partition(b"\n")[0].removeprefix(b"\xef\xbb\xbf").rstrip(b"\0\r")
+
+
+def _start_of(path: Path) -> bytes:
+    # Reading a pipe would wait. Where a file cannot be read, opening it to write gives the reason.
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(100)
+    return b""

@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import re
 import secrets
@@ -16,8 +17,9 @@ from edge_agent.config import Settings
 from edge_agent.errors import ConfigError, import_extra
 from edge_agent.formats.text import read_text
 from edge_agent.outputs import home_assistant
-from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Output
+from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Claim, Output
 from edge_agent.records import Outcome
+from edge_agent.system.access import is_on_local_network
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,10 @@ MAX_QUEUED = 10_000
 MAX_QUEUED_BYTES = 4_000_000
 KEEPALIVE_S = 30
 MAX_RECONNECT_S = 30
+# What a carrier meters beyond topics and payloads: headers, acknowledgements and handshakes.
+PACKET_OVERHEAD_BYTES = 250
+CONNECTION_BYTES = 9000
+"""This covers a TLS handshake, the subscriptions and the announcement."""
 
 # The credentials run up to the last @, since people paste passwords without encoding them.
 _URL = re.compile(
@@ -39,8 +45,11 @@ class Mqtt(Output):
 
     name = "mqtt"
 
-    def __init__(self, settings: Settings, binary: bool) -> None:
+    def __init__(self, settings: Settings, binary: bool, claim: Claim | None = None) -> None:
         super().__init__()
+        self._claim = claim
+        self._is_remote: bool | None = None
+        self._has_paid = False
         self._topic = _base_topic(settings.mqtt_topic)
         self._availability = f"{self._topic}/availability"
         self._only_changes = settings.mqtt_send == "changes"
@@ -61,6 +70,10 @@ class Mqtt(Output):
         self._client.on_disconnect = lambda *_: self._complain("closed the connection")
         self._client.on_message = self._on_message
         self._client.on_publish = lambda _client, _data, mid, *_: self._answer.sent(mid)
+        if claim:
+            self._client.on_pre_connect = self._pay_for_connection
+            self._client.on_socket_open = lambda *_: setattr(self, "_has_paid", False)
+            self._client.on_log = self._pay_for_ping
         self._client.loop_start()
 
     def write(self, outcome: Outcome) -> None:
@@ -70,6 +83,12 @@ class Mqtt(Output):
         if self._only_changes and not changed:
             return
         payload = msgspec.json.encode(msgspec.to_builtins(result) | {"time": round(time.time(), 3)})
+        # A change is sent twice, since it is also the retained answer.
+        size_bytes = (len(self._topic) + len(payload) + PACKET_OVERHEAD_BYTES) * (1 + changed)
+        if not self._pay(size_bytes, urgent=changed):
+            self._warn("the budget cannot cover every MQTT result: changes go first", cause="cap")
+            self._dropped += 1
+            return
         self._enqueue(payload)
         if changed:
             self._last_answer = answer
@@ -88,6 +107,24 @@ class Mqtt(Output):
         stopping = threading.Thread(target=self._client.loop_stop, daemon=True)
         stopping.start()
         stopping.join(0.1 if self._in_trouble else 1.0)
+
+    def _pay(self, size_bytes: int, *, urgent: bool = True) -> bool:
+        """Whether this much may be sent. A broker counts as remote until it is found nearby."""
+        if self._claim and self._is_remote is None:
+            with contextlib.suppress(OSError):
+                self._is_remote = not is_on_local_network(self._client.host)
+        return not self._claim or self._is_remote is False or self._claim(size_bytes, urgent)
+
+    def _pay_for_connection(self, *_: Any) -> None:
+        """One payment covers the tries until one connects, so an outage drains no budget."""
+        self._has_paid = self._has_paid or self._pay(CONNECTION_BYTES)
+        if not self._has_paid:
+            raise OSError("the budget is spent")
+
+    def _pay_for_ping(self, _client: Any, _data: Any, _level: int, message: str) -> None:
+        # The library tells of a ping only through its log, just before it sends one.
+        if message == "Sending PINGREQ" and not self._pay(PACKET_OVERHEAD_BYTES):
+            self._client.socket().shutdown(socket.SHUT_RDWR)
 
     def _is_worth_waiting(self) -> bool:
         return not self._in_trouble and bool(self._count_unconfirmed() or self._answer.is_behind)

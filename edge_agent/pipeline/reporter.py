@@ -56,6 +56,7 @@ class Reporter:
             budget=self._budget.status(),
             dropped_frames=delivery.source.dropped if delivery.source else 0,
             dropped_results={output.name: output.dropped for output in outputs},
+            unmatched_labels=self._router.local_model.task.unmatched_labels(),
             changes=list(report.changes),
             recent=self._recent.results(thumbnails),
             levels=Levels(ledger.traffic, ledger.offloaded, actions, curve),

@@ -89,6 +89,7 @@ class Status(Struct, kw_only=True):
     budget: list[CapStatus]
     dropped_frames: int
     dropped_results: dict[str, int]
+    unmatched_labels: dict[str, int] = {}
     changes: list[Change]
     recent: list[RecentResult]
     levels: Levels

@@ -47,6 +47,7 @@ def _gauges(status: Status) -> Iterator[Metric]:
 
 def _counters(status: Status) -> Iterator[Metric]:
     answers = {who: getattr(status, key) for who, key in _DECIDED_BY.items()}
+    unmatched = sum(status.unmatched_labels.values())
     for name, meaning, values, *labels in (
         ("samples", "Samples taken", status.samples),
         ("offloads", "Samples that the server answered", status.offloads),
@@ -54,6 +55,7 @@ def _counters(status: Status) -> Iterator[Metric]:
         ("answers", "Answers, by who gave them", answers, "decided_by"),
         ("fallbacks", "Offloads that gave no answer", status.fallback_reasons, "reason"),
         ("channel_cost", "Paid for offloads", status.channel_cost),
+        ("unmatched_labels", "Answers in this run with a class that the model lacks", unmatched),
         ("dropped_frames", "Frames skipped in this run", status.dropped_frames),
         ("dropped_results", "Results lost in this run", status.dropped_results, "output"),
     ):

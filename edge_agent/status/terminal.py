@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import astuple
 
-from edge_agent.formats.escaping import printable
+from edge_agent.formats.escaping import first_few, printable
 from edge_agent.records import Result
 from edge_agent.status.document import CapStatus, Disagreement, Status
 from edge_agent.status.ledger import COUNTS
@@ -33,6 +33,13 @@ def losses(status: Status) -> list[str]:
     lost = {f"lost by the {name} output": n for name, n in status.dropped_results.items()}
     lost = {"frames dropped": status.dropped_frames} | lost
     return [f"{count:,} {words}" for words, count in lost.items() if count]
+
+
+def unmatched(status: Status) -> list[str]:
+    if not (names := status.unmatched_labels):
+        return []
+    count = sum(names.values())
+    return [printable(f"{count:,} under names that the model lacks ({first_few([*names])})")]
 
 
 def describe(status: Status) -> str:
@@ -66,7 +73,7 @@ def _samples(status: Status) -> Iterator[str]:
     yield f"{status.samples:,}, of which {status.offload_share:.1%} offloaded"
     if counts := answer_counts(status):
         yield counts
-    yield from losses(status)
+    yield from losses(status) + unmatched(status)
 
 
 def _cost(status: Status) -> Iterator[str]:

@@ -15,10 +15,11 @@ from typing import Any
 
 import msgspec
 
+from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
 from edge_agent.status.document import Status
 from edge_agent.system.acceptor import Acceptor
-from edge_agent.system.access import is_authorized, is_loopback, require_token_off_loopback
+from edge_agent.system.access import PAGE_TOKEN_VARIABLE, is_authorized, is_loopback, read_token
 from edge_agent.system.sockets import bind
 
 log = logging.getLogger(__name__)
@@ -29,17 +30,25 @@ _ADDRESS = re.compile(r"(?:http://)?(?:\[?(?P<host>[^/@\[\]]*)\]?:)?(?P<port>\d{
 _HOST_HEADER = re.compile(r"\[?(?P<host>.*?)\]?(?::\d+)?")
 
 
-def listen_address(address: str, token: str | None) -> tuple[str, int]:
-    parts = _ADDRESS.fullmatch(address.strip())
+def page_access(settings: Settings) -> tuple[str, int, str | None]:
+    """The host and the port to listen on, and the token that visitors need."""
+    parts = _ADDRESS.fullmatch((settings.listen or "").strip())
     if not parts or int(parts["port"]) > 65_535:
         raise ConfigError("listen must be HOST:PORT or a port, such as 127.0.0.1:8080")
     host, port = parts["host"] or "127.0.0.1", int(parts["port"])
-    require_token_off_loopback(host, token)
-    return host, port
+    token = read_token(settings.page_token_file, PAGE_TOKEN_VARIABLE)
+    servers_token = read_token(settings.token_file)
+    # The page is plain HTTP, so whatever opens it can be overheard on the network.
+    if not is_loopback(host) and token in (None, servers_token):
+        raise ConfigError(
+            f"listening on {host} needs a token for the page that is not the server's: "
+            f"set {PAGE_TOKEN_VARIABLE} or --page-token-file, or listen on 127.0.0.1"
+        )
+    return host, port, token or servers_token
 
 
-def open_page(address: str, token: str | None, status: Callable[..., Status]) -> Acceptor:
-    host, port = listen_address(address, token)
+def open_page(settings: Settings, status: Callable[..., Status]) -> Acceptor:
+    host, port, token = page_access(settings)
     listening = bind(host, port)
     shown = f"[{host}]" if ":" in host else host
     log.info("the status page is listening on http://%s:%d", shown, listening.getsockname()[1])

@@ -6,6 +6,7 @@ import math
 import os
 import select
 import stat
+import sys
 from pathlib import Path
 
 _TAIL_BYTES = 1 << 20
@@ -19,6 +20,8 @@ class LineFile:
     """
 
     def __init__(self, path: Path | None, header: bytes = b"", max_bytes: float = math.inf) -> None:
+        if path is None and sys.__stdout__ is None:
+            raise OSError(errno.EBADF, "it is closed")
         if path and path.is_file():
             _repair_tail(path)
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT

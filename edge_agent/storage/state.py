@@ -31,6 +31,8 @@ class Saved(msgspec.Struct):
     """Every policy that has run here: trying another one loses nothing."""
     ledger: Ledger = msgspec.field(default_factory=Ledger)
     status: dict[str, Any] = {}
+    is_demo: bool | None = None
+    """Whether the demo saved it. The first release did not say."""
 
 
 def read_saved(store: Store) -> Saved | None:
@@ -44,7 +46,7 @@ def read_saved(store: Store) -> Saved | None:
 class StateFolder:
     """The state folder: who may use it, what it holds, and whose learning that is."""
 
-    def __init__(self, path: Path, identity: dict[str, str]) -> None:
+    def __init__(self, path: Path, identity: dict[str, str], *, is_demo: bool = False) -> None:
         self.path = path
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -55,7 +57,10 @@ class StateFolder:
         try:
             self._claim()
             self._store = Store(path / STATE_FILE)
+            if is_demo:
+                self._refuse_real_state(identity)
             self._saved = self._load(identity) or Saved(identity)
+            self._saved.is_demo = is_demo
         except BaseException:
             self.close()
             raise
@@ -92,6 +97,16 @@ class StateFolder:
                 f"another agent is using the state folder {self.path}: give each its own"
             ) from None
 
+    def _refuse_real_state(self, identity: dict[str, str]) -> None:
+        with contextlib.suppress(DamagedError):
+            saved = read_saved(self._store)
+            if saved is None or (saved.identity == identity and saved.is_demo is not False):
+                return
+        raise ConfigError(
+            f"with no model and no source this is the demo, and {self.path} holds a real agent's "
+            "state: add --model and --source, or give the demo a state folder of its own"
+        )
+
     def _load(self, identity: dict[str, str]) -> Saved | None:
         try:
             saved = read_saved(self._store)
@@ -106,7 +121,7 @@ class StateFolder:
         return self._take_back(identity)
 
     def _take_back(self, identity: dict[str, str]) -> Saved | None:
-        """A run with a mistaken setting, or the demo, must not cost a year of learning."""
+        """A run with a mistaken setting must not cost a year of learning."""
         for folder in reversed(self._folders_aside()):
             with contextlib.suppress(DamagedError, OSError):
                 store = Store(folder / STATE_FILE)

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from edge_agent.cli import main
-from support.agents import fill_folder, picture
+from support.agents import clothes, fill_folder, picture
 from support.mock_server import MockServer, refusing_url, reply
 from support.servers import running_server
 
@@ -79,3 +79,11 @@ def test_prices_that_leave_no_choice_get_a_warning(run, price, words):
     with MockServer() as server:
         status, lines = run("--server", server.url, "--cost-offload", price)
     assert status == 0 and lines[-1].startswith("warn") and words in lines[-1]
+
+
+def test_a_server_that_lists_nothing_must_know_a_likely_positive_by_name(run, tmp_path):
+    fill_folder(tmp_path / "in", 30)
+    with MockServer(reply({"label": "jacket"}), script=[reply({"label": "other"})] * 2) as server:
+        status, lines = run("--server", server.url, "--cost-offload", 0.1)
+    assert clothes()[1][int(server.posts[-1].headers["X-Sample-Id"][:4])]
+    assert status == 78 and lines[-1].startswith("FAIL  labels") and "'jacket'" in lines[-1]

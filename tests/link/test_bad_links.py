@@ -210,15 +210,13 @@ def test_any_sample_id_stays_one_header():
     assert server.posts[0].headers["X-Sample-Id"] == "%E7%8C%AB/a%20b%0D%0AX%3A%20y"
 
 
-def test_a_server_without_the_positive_class_is_refused_even_if_it_comes_late():
+def test_a_server_without_the_positive_class_is_refused_only_at_the_start():
     info = {"labels": ["other", "jacket"]}
     with MockServer(info=info) as server, pytest.raises(ConfigError, match="no class 'coat'"):
         coat_agent(server.url).classify(picture())
     with MockServer(pages={"/v1/info": raw_bytes(b"")}) as server, coat_agent(server.url) as agent:
         server.pages["/v1/info"] = reply(info)
-        assert agent.classify(picture()).decided_by == "fallback"
-        with pytest.raises(ConfigError, match="no class 'coat'"):
-            agent.classify(picture())
+        assert [agent.classify(picture()).reason for _ in range(2)] == ["mismatch"] * 2
     assert not server.posts
 
 
@@ -234,14 +232,55 @@ def test_the_users_prices_replace_the_servers():
             assert cost == pytest.approx(1000 * agent.status()["link"]["round_trip_s"])
 
 
-def test_a_server_that_swaps_its_model_between_samples_is_noticed():
-    with MockServer(info={"labels": ["other", "coat"]}) as server, coat_agent(server.url) as agent:
-        assert agent.classify(picture()).positive
+@pytest.mark.parametrize("labels", [["other", "jacket"], ["tench", "jacket"]])
+def test_a_swapped_server_gives_fallbacks_until_it_fits_again(labels, monkeypatch, caplog):
+    monkeypatch.setattr(breaker, "MAX_BACKOFF_S", 0.01)
+    fitting = {"labels": ["other", "coat"]}
+    with MockServer(info=fitting) as server, coat_agent(server.url) as agent:
+        for _ in range(2):
+            server.pages["/v1/info"] = reply({"labels": labels})
+            server.respond = held(release := threading.Event(), reply({"label": "jacket"}))
+            futures = [agent.submit(picture()) for _ in range(4)]
+            release.set()
+            assert {future.result().reason for future in futures} == {"mismatch"}
+            posts = len(server.posts)
+            assert {agent.classify(picture()).reason for _ in range(8)} == {"mismatch"}
+            assert len(server.posts) == posts and "--label-map" in agent.status()["link"]["problem"]
+            server.pages["/v1/info"], server.respond = reply(fitting), reply()
+            wait_until(lambda: agent.classify(picture()).decided_by == "server")
+        assert agent.status()["offloads"] == 2
+    assert caplog.text.count("cannot offload") == 1
+
+
+def test_the_first_answer_after_an_outage_must_come_from_a_model_that_fits(monkeypatch):
+    monkeypatch.setattr(breaker, "MAX_BACKOFF_S", 0.01)
+    outage, info = [reply(b"", 500)] * breaker.FAILURES_TO_OPEN, {"labels": ["other", "coat"]}
+    server = MockServer(reply({"label": "other"}), script=outage, info=info)
+    with server, coat_agent(server.url) as agent:
         server.pages["/v1/info"] = reply({"labels": ["other", "jacket"]})
-        server.respond = reply({"label": "jacket"})
-        assert agent.classify(picture()).decided_by == "fallback"
-        with pytest.raises(ConfigError, match="no class 'coat'"):
-            agent.classify(picture())
+        wait_until(lambda: agent.classify(picture()).reason == "mismatch")
+        assert agent.status()["offloads"] == 0
+
+
+def test_large_pictures_are_offloaded_one_at_a_time():
+    large = Image.new("RGB", (6000, 4000))
+    with MockServer(held(release := threading.Event())) as server:
+        with coat_agent(server.url, repeat_seconds=0) as agent:
+            futures = [agent.submit(frame, live=True) for frame in (large, large, picture())]
+            release.set()
+        assert [future.result().reason for future in futures] == ["always", "busy", "always"]
+
+
+@pytest.mark.parametrize("miss", [100, 10_000])
+@pytest.mark.parametrize("price", [0.1, 5])
+def test_with_no_labels_the_answer_is_the_models_own(miss, price):
+    options = {"cost_fn": miss, "cost_offload": price}
+    with refusing_url() as url:
+        answers = []
+        for policy in ("hi-bayes", "always-local"):
+            with coat_agent(url, policy=policy, **options) as agent:
+                answers.append([agent.classify(picture(n)).positive for n in range(200)])
+    assert answers[0] == answers[1] and not all(answers[0])
 
 
 @pytest.mark.parametrize("failure", [reply(b"", 401), raw_bytes(b""), trickle()])

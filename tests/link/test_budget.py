@@ -1,5 +1,6 @@
 import bisect
 import itertools
+import math
 import random
 from types import SimpleNamespace
 
@@ -7,7 +8,7 @@ import pytest
 
 from edge_agent import Agent, ConfigError
 from edge_agent.link import clock
-from edge_agent.link.budget import Budget, Cap, parse_cap
+from edge_agent.link.budget import BURST_SAMPLES, Budget, Cap, parse_cap
 from edge_agent.storage.store import Store
 from support.agents import clothes, coat_agent, fill_folder, picture
 from support.mock_server import MockServer, raw_bytes, reply
@@ -133,12 +134,15 @@ def test_pace_spreads_the_cap_over_the_period_or_the_source(machine):
     assert budget.pace(0, samples_left=None) is None
     assert budget.pace(0, samples_left=1000) == pytest.approx(0.36)
     machine.wait(100)
-    assert budget.pace(100, None) == pytest.approx(0.1, rel=0.03)
+    assert budget.pace(100, None) == pytest.approx(0.1 + 180 / BURST_SAMPLES, rel=0.01)
+    for _ in range(180):
+        budget.claim(1, 0)
+    assert budget.pace(0, None) == pytest.approx(0.05, rel=0.03)
     spend_all(budget)
     assert budget.pace(0, None) == 0
 
 
-@pytest.mark.parametrize(("cap", "allowed"), [("0/day", 0), ("7/month", 7)])
+@pytest.mark.parametrize(("cap", "allowed"), [("0/day", 0), ("7/day", 7), ("7/month", 1)])
 def test_the_server_never_sees_more_than_the_cap_across_runs(cap, allowed, tmp_path):
     with MockServer() as server:
         for _ in range(2):
@@ -184,3 +188,36 @@ def test_a_useless_reply_is_charged_in_full():
     endless = raw_bytes(b"HTTP/1.1 200 OK\r\n\r\n" + bytes(300_000))
     with MockServer(endless) as server, coat_agent(server.url, budget="100kB/day") as agent:
         assert [agent.classify(picture()).reason for _ in range(2)] == ["malformed", "budget"]
+
+
+@pytest.mark.parametrize(("cap", "nights_apart"), [(93, 1), (93, 7), (3, 1)])
+def test_a_months_cap_accrues_from_run_to_run(machine, cap, nights_apart):
+    nights = []
+    for _ in range(0, 93, nights_apart):
+        budget = machine.budget(f"{cap}/month")
+        nights.append(spend_all(budget))
+        budget.save(final=True)
+        machine.wait(nights_apart * DAY_S)
+    assert nights[0] == math.ceil(cap / 31) and max(nights) <= cap / 31 * nights_apart + 1
+    assert sum(nights) >= 0.85 * 3 * cap
+    runs = math.ceil(31 / nights_apart)
+    assert max(sum(nights[first : first + runs]) for first in range(len(nights))) <= cap
+
+
+def test_a_quiet_month_does_not_let_one_night_take_the_next(machine):
+    budget = machine.budget("93/month")
+    machine.wait(60 * DAY_S)
+    assert spend_all(budget) == 21
+
+
+def test_without_a_state_a_run_has_the_whole_cap():
+    assert spend_all(Budget([parse_cap("93/month")])) == 93
+
+
+def test_a_camera_can_spend_in_a_burst_and_is_then_paced(machine):
+    budget = machine.budget("200MB/month")
+    budget.claim(1, 20_000)
+    machine.wait(150)
+    assert budget.pace(300, None) > 0.5
+    assert all(budget.claim(1, 20_000) for _ in range(200))
+    assert budget.pace(0, None) == pytest.approx(0.0018, rel=0.1)

@@ -14,6 +14,7 @@ import trustme
 from edge_agent import Agent, ConfigError
 from edge_agent.config import Settings
 from edge_agent.outputs import mqtt
+from edge_agent.system import access
 from support.agents import start_agent
 from support.outcomes import classify_clothes, outcome
 from support.waiting import wait_until
@@ -206,3 +207,41 @@ def test_bad_settings_are_refused_without_the_password(options):
     with pytest.raises(ConfigError) as refusal:
         mqtt.Mqtt(Settings(**options), binary=True)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("is_remote", [True, False])
+def test_a_broker_beyond_the_local_network_is_within_the_budget(broker, monkeypatch, is_remote):
+    if is_remote:
+        monkeypatch.setattr(access, "LOCAL_NETWORKS", ())
+    broker.start()
+    _, heard = broker.watch()
+    options = {"policy": "always-local", "mqtt": broker.url, "budget": "60kB/day"}
+    with Agent(model="fashion-small", **options) as agent:
+        wait_until(lambda: heard("/availability"))
+        classify_clothes(agent, 300)
+    wait_until(lambda: "offline" in heard("/availability"))
+    used, lost = agent.status()["budget"][0]["used"], agent.status()["dropped_results"]["mqtt"]
+    assert len(heard("/result")) + lost == 300
+    if is_remote:
+        assert lost and 0 < len("".join(heard(""))) < used <= 60_000
+    else:
+        assert (used, lost) == (0, 0)
+
+
+def test_keep_alives_end_with_the_budget(broker, monkeypatch, caplog):
+    monkeypatch.setattr(access, "LOCAL_NETWORKS", ())
+    monkeypatch.setattr(mqtt, "KEEPALIVE_S", 1)
+    broker.start()
+    cap = mqtt.CONNECTION_BYTES + mqtt.PACKET_OVERHEAD_BYTES
+    options = {"policy": "always-local", "mqtt": broker.url, "budget": f"{cap}B/day"}
+    with Agent(model="fashion-small", **options) as agent:
+        wait_until(lambda: "closed the connection" in caplog.text)
+        assert agent.status()["budget"][0]["used"] == cap
+
+
+@pytest.mark.parametrize(
+    ("host", "is_local"),
+    [("192.168.1.4", True), ("hass.local", True), ("fd00::1", True), ("203.0.113.9", False)],
+)
+def test_which_hosts_are_local(host, is_local):
+    assert access.is_on_local_network(host) == is_local

@@ -117,6 +117,19 @@ def test_a_token_guards_every_path(listening, monkeypatch, caplog):
         assert reply.status_code == 200 and "s3cret" not in reply.text + caplog.text
 
 
+def test_off_loopback_only_the_pages_own_token_opens_it(listening, monkeypatch, tmp_path):
+    monkeypatch.setenv("EDGE_TOKEN", "for-the-server")
+    (token_file := tmp_path / "page-token").write_text("for-the-server")
+    for options in ({}, {"page_token_file": token_file}):
+        with pytest.raises(ConfigError, match="not the server's"):
+            listening(listen="0.0.0.0:0", **options)
+    token_file.write_text("for-the-page")
+    _, url = listening(listen="0.0.0.0:0", page_token_file=token_file)
+    url = url.replace("0.0.0.0", "127.0.0.1") + "/status"
+    for token, code in (("for-the-server", 401), ("for-the-page", 200)):
+        assert requests.get(url, headers={"Authorization": f"Bearer {token}"}).status_code == code
+
+
 def test_without_a_token_only_loopback_names_are_served(listening):
     _, url = listening(listen="0")
     assert urlsplit(url).hostname == "127.0.0.1"
@@ -135,8 +148,8 @@ def test_unusable_addresses_are_refused(listening):
     _, url = listening()
     for address, words in [
         (urlsplit(url).netloc, "port is in use"),
-        ("0.0.0.0:0", "EDGE_TOKEN"),
-        ("[::]:0", "EDGE_TOKEN"),
+        ("0.0.0.0:0", "EDGE_PAGE_TOKEN"),
+        ("[::]:0", "EDGE_PAGE_TOKEN"),
         ("localhost", "HOST:PORT"),
         ("127.0.0.1:70000", "HOST:PORT"),
     ]:

@@ -205,7 +205,11 @@ def test_every_released_format_opens_whole(server, tmp_path, caplog, monkeypatch
     saved = Store(folder / "state.json").read()
     assert len(saved["policies"]) == 9
     for name, state in saved["policies"].items():
-        options = {"policy": name, "thresholds": 0.9, "state_dir": folder}
+        options = {
+            "policy": name,
+            "thresholds": 0.9 if name == "fixed" else None,
+            "state_dir": folder,
+        }
         with Agent(model="fashion-small", server=server.url, cost_offload=0.1, **options) as agent:
             build = partial(agent.settings.build_policy, name, agent.local_model.task.costs, None)
             assert agent.status()["samples"] == saved["ledger"]["samples"] > 0

@@ -9,9 +9,9 @@ from edge_agent.agent import Agent
 from edge_agent.commands.demo.samples import DemoSamples, Scorecard
 from edge_agent.commands.demo.server import loopback_server
 from edge_agent.commands.demo.summary import summarize
-from edge_agent.commands.run import serve
+from edge_agent.commands.run import has_lost_results, serve
 from edge_agent.config import Settings
-from edge_agent.errors import ConfigError
+from edge_agent.errors import EXIT_INCOMPLETE, ConfigError
 from edge_agent.link.pricing import implication
 from edge_agent.system.access import read_token
 
@@ -22,6 +22,10 @@ SAMPLES = 20_000
 FALSE_ALARM_COST, OFFLOAD_COST = 0.7, 0.1
 
 _NOT_FOR_THE_DEMO = ("labels", "mean", "std", "region", "positive", "watch", "fps")
+
+
+class _DemoSettings(Settings):
+    is_demo = True
 
 
 def run_demo(settings: Settings) -> int:
@@ -42,7 +46,7 @@ def run_demo(settings: Settings) -> int:
     token = read_token(settings.token_file)
     options = ["--model", LARGE_MODEL, "--cost-per-request", str(OFFLOAD_COST)]
     with loopback_server(options, token) if own_server else nullcontext(settings.server) as url:
-        agent = Agent(dataclasses.replace(settings, server=url))
+        agent = Agent(_DemoSettings(**vars(dataclasses.replace(settings, server=url))))
         samples, scorecard = DemoSamples(settings.seed), Scorecard()
         agent.add_output(scorecard)
         _introduce(agent, own_server)
@@ -50,7 +54,8 @@ def run_demo(settings: Settings) -> int:
     if scorecard.images:
         reference = LARGE_MODEL if own_server else None
         print(summarize(agent, samples, scorecard, reference, OFFLOAD_COST), file=sys.stderr)
-    return 0
+    has_finished = scorecard.images == settings.limit
+    return EXIT_INCOMPLETE if has_finished and has_lost_results(agent.reporter.status()) else 0
 
 
 def _introduce(agent: Agent, own_server: bool) -> None:
