@@ -33,7 +33,7 @@ policy: always-local
 #ca_file: ca.pem
 # The longest wait for an answer, in seconds. After it, the local answer stands.
 #deadline: 5
-# Caps that are never exceeded, across restarts too.
+# Caps that are never exceeded, across restarts too. A month's accrues day by day.
 #budget: [500/day, 200MB/month]
 
 # --- Prices, in any one unit
@@ -50,8 +50,9 @@ policy: always-local
 output: /var/log/edge-agent/results.jsonl
 # A trace for `edge-agent replay`.
 #record: /var/log/edge-agent/trace.csv
-# The status page. Any address but this one needs the token.
+# The status page. Any address but this one needs a token, which must not be the server's.
 #listen: 127.0.0.1:8080
+#page_token_file: page-token
 # A broker, such as Home Assistant's.
 #mqtt: mqtt://edge@homeassistant.local
 #mqtt_password_file: mqtt-password

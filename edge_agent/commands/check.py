@@ -27,6 +27,7 @@ from edge_agent.link.pricing import implication
 from edge_agent.model.tflite import runtime_name
 from edge_agent.outputs.lines import refuse_unless_text
 from edge_agent.outputs.mqtt import make_client
+from edge_agent.outputs.training_set import FILE_MODE
 from edge_agent.pipeline.local_model import LocalModel, Observation
 from edge_agent.pipeline.pump import Stopped
 from edge_agent.policy import LEVELS
@@ -160,7 +161,11 @@ class Checkup:
             if sample.payload is None or isinstance(sample.payload, Row):
                 raise ConfigError("--save-input saves a picture, and this model reads rows")
             try:
-                self._local_model.classifier.prepare(sample.payload).save(path)
+                seen = self._local_model.classifier.prepare(sample.payload).copy()
+                seen.info = {}
+                seen.save(path)
+                if path.is_file():
+                    path.chmod(FILE_MODE)
             except (OSError, ValueError) as error:
                 raise ConfigError(f"cannot save {path} ({error}): give a .png file") from error
             yield f"what the model sees is saved as {path}"

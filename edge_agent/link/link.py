@@ -16,7 +16,7 @@ from edge_agent.link.failure import LinkError
 from edge_agent.link.transport import Transport
 from edge_agent.link.window import Window
 from edge_agent.model.images import decoding_bytes
-from edge_agent.records import Row, Sample
+from edge_agent.records import Sample
 from edge_agent.status.document import LinkStatus
 from edge_agent.system.logs import WarnOnce
 
@@ -101,8 +101,7 @@ class Link:
         self, sample: Sample, done: Callable[[Answer | LinkError], None], *, live: bool = False
     ) -> None:
         """Offload the sample, and call `done` once, on any thread. A `live` frame never waits."""
-        payload = sample.payload
-        memory_bytes = 0 if payload is None or isinstance(payload, Row) else decoding_bytes(payload)
+        memory_bytes = decoding_bytes(sample.payload)
         with self._changed:
             while not (refusal := self._refusal()) and not self._has_room(memory_bytes):
                 if live or not self._keep_waiting():

@@ -3,9 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_DOUBT_A_CLASS = 0.02
+MAX_DOUBT_A_CLASS = 0.01
 """Up to here a class's probability counts as doubt. The rest of it is something recognised."""
-DOUBT_MARGIN = 2
+ORDINARY_DOUBT, BLANK_DOUBT = 0.7, 0.9
+"""Up to the first, a group's sum is good evidence. From the second, nothing was recognised."""
+DOUBT_MARGIN = 4
 """Doubt falls unevenly, so a group can get up to this many times its even share of it."""
 
 
@@ -14,7 +16,7 @@ def group_chance(inside: NDArray[np.float32], outside: NDArray[np.float32]) -> f
 
     A model that recognises nothing spreads its probability over all classes, and a large group
     collects enough of that to pass a low break-even point. The group never falls below its
-    likeliest class, and the sum stands for a model of under 50 classes.
+    likeliest class, and the sum stands for a model of under 100 classes.
     """
     total = float(inside.sum())
     if len(inside) < 2 or not len(outside):
@@ -29,7 +31,7 @@ def group_chance(inside: NDArray[np.float32], outside: NDArray[np.float32]) -> f
         return total
     faint = float(np.minimum(outside, MAX_DOUBT_A_CLASS).sum())
     faint += min(lost, MAX_DOUBT_A_CLASS) * zeros_outside
-    doubt = min(faint / len(outside) * classes, 1)
-    even_share = min(len(inside), len(outside)) / classes
-    # Cubing spares ordinary photos, which leave some doubt but whose sum is good evidence.
-    return max(total - DOUBT_MARGIN * even_share * doubt**3, float(inside.max()))
+    doubt = faint / len(outside) * classes
+    blankness = min(max((doubt - ORDINARY_DOUBT) / (BLANK_DOUBT - ORDINARY_DOUBT), 0), 1)
+    from_doubt = min(DOUBT_MARGIN * min(len(inside), len(outside)) / classes, total)
+    return max(total - blankness * from_doubt, float(inside.max()))

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TypeAlias
 
@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from edge_agent.errors import ConfigError, SampleError, import_extra
-from edge_agent.records import Picture
+from edge_agent.records import Picture, Row
 
 Size: TypeAlias = tuple[int, int]
 Region: TypeAlias = tuple[float, float, float, float]
@@ -102,13 +102,16 @@ def read_header(content: bytes) -> Image.Image:
     return image
 
 
-def decoding_bytes(picture: Picture) -> int:
-    """About how much memory it takes to hold a readable picture and to shrink it."""
-    if isinstance(picture, Image.Image):
-        return 4 * picture.width * picture.height
-    header = read_header(picture)
-    is_read_small = isinstance(header, JpegImageFile) and not header.info.get("progressive")
-    return len(picture) + (0 if is_read_small else decoding_bytes(header))
+def decoding_bytes(payload: "Picture | Row | None") -> int:
+    """About how much memory it takes to hold a picture and to shrink it, or 0 for anything else."""
+    if isinstance(payload, Image.Image):
+        return 4 * payload.width * payload.height
+    if isinstance(payload, bytes):
+        with suppress(SampleError):
+            header = read_header(payload)
+            is_read_small = header.format == "JPEG" and not header.info.get("progressive")
+            return len(payload) + (0 if is_read_small else decoding_bytes(header))
+    return 0
 
 
 def pending_turn(image: Image.Image) -> Image.Transpose | None:

@@ -25,7 +25,8 @@ def open_outputs(
         from edge_agent.outputs.training_set import TrainingSet
 
         kept = TrainingSet(folder, settings.keep_mb * 1e6, classifier.features, classifier.region)
-        yield Queued(kept, QUEUED_RESULTS)
+        # A program's own loop may be reading a camera.
+        yield queued_if(live or settings.source is None, kept)
     if settings.mqtt:
         from edge_agent.outputs.mqtt import Mqtt
 

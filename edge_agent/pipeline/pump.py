@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from edge_agent.model.images import decoding_bytes
 from edge_agent.pipeline.local_model import Observation
 from edge_agent.records import Row, Sample
 
@@ -14,6 +15,8 @@ from edge_agent.records import Row, Sample
 MIN_SHARED_WORK_S = 0.0004
 # Taking rows through one stage at a time keeps its code in the cache, which saves a quarter.
 ROWS_PER_BATCH = 32
+MAX_SHARED_BYTES = 64_000_000
+"""A picture that takes more memory than this is decoded alone."""
 
 
 class Stopped(Exception):
@@ -44,7 +47,11 @@ class Pump:
                 if type(sample.payload) is Row:
                     self._rows.append(sample)
                     self.catch_up(slack=ROWS_PER_BATCH - 1)
-                elif self._threads == 1 or self._work_s < MIN_SHARED_WORK_S:
+                elif (
+                    self._threads == 1
+                    or self._work_s < MIN_SHARED_WORK_S
+                    or decoding_bytes(sample.payload) > MAX_SHARED_BYTES
+                ):
                     self.catch_up()
                     self._deliver([self._observe_timed(sample)])
                 else:

@@ -88,6 +88,9 @@ shares_the_token() {
     mv /rig/token "$CONFIG/token"
     configure server host 0.0.0.0
     configure agent listen 0.0.0.0:8080
+    echo for-the-page >"$CONFIG/page-token"
+    chmod 644 "$CONFIG/page-token"
+    configure agent page_token_file page-token
     systemctl restart edge-server edge-agent
     classifies token.jpg server
     edge-agent check | grep 'token *accepted'

@@ -39,6 +39,7 @@ def test_a_good_set_up_passes_every_step_and_shows_what_the_model_sees(run, tmp_
         assert status == 0 and all(line.startswith("ok") for line in lines)
         assert list(dict.fromkeys(line[6:20].strip() for line in lines)) == STEPS
         np.testing.assert_array_equal(Image.open(tmp_path / "seen.png"), picture())
+        assert not (tmp_path / "seen.png").stat().st_mode & 0o007
         assert not (tmp_path / "s").exists() and "s3cret" not in str(lines)
         monkeypatch.setenv("EDGE_TOKEN", "wrong")
         status, lines = run("--server", url)

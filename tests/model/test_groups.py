@@ -64,3 +64,9 @@ def test_real_dogs_are_still_found(shared_data):
     options = {"positive": breeds, "cost_fn": 20, "cost_fp": 2, "policy": "always-local"}
     with Agent(model="mobilenet-v2", **options) as agent:
         assert sum(not agent.classify(folder / name).positive for name in files) <= 1
+
+
+def test_a_small_group_keeps_its_sum_amid_doubt():
+    probabilities = doubt(0.85)
+    probabilities[:3] = 0.05
+    assert Task(LABELS, LABELS[:3]).positive_chance(probabilities) == pytest.approx(0.14, abs=0.01)

@@ -15,7 +15,7 @@ from edge_agent.model.images import open_picture
 from edge_agent.outputs import base, training_set
 from edge_agent.outputs.training_set import TrainingSet
 from edge_agent.records import Row
-from support.agents import coat_agent, picture
+from support.agents import coat_agent, fill_folder, picture
 from support.mock_server import MockServer, reply
 from support.outcomes import classify_clothes, outcome
 from support.servers import picture_file
@@ -164,3 +164,11 @@ def test_agents_that_share_a_folder_keep_each_file_whole(tmp_path):
     pictures, (table,) = files(tmp_path / "coat"), tmp_path.glob("*.csv")
     assert len(pictures) == 200 and len(table.read_text().splitlines()) == 401
     assert all(hashlib.sha256(p.read_bytes()).hexdigest()[:12] in p.name for p in pictures)
+
+
+def test_a_folder_waits_for_its_samples_to_be_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("edge_agent.outputs.QUEUED_RESULTS", 0)
+    options = {"source": fill_folder(tmp_path / "in", 30), "keep_dir": tmp_path / "kept"}
+    with MockServer() as server, coat_agent(server.url, **options) as agent:
+        agent.run()
+    assert len(files(tmp_path / "kept")) == 30
