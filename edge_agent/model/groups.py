@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 MAX_DOUBT_A_CLASS = 0.01
 """Up to here a class's probability counts as doubt. The rest of it is something recognised."""
-ORDINARY_DOUBT, BLANK_DOUBT = 0.7, 0.9
+ORDINARY_DOUBT, BLANK_DOUBT = 0.7, 0.8
 """Up to the first, a group's sum is good evidence. From the second, nothing was recognised."""
 DOUBT_MARGIN = 4
 """Doubt falls unevenly, so a group can get up to this many times its even share of it."""
