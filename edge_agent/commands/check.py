@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from urllib.parse import urlsplit
@@ -151,11 +151,10 @@ class Checkup:
         if observation.reading is None:
             raise ConfigError(f"{sample.id}: {observation.sample.error}: fix or remove it")
         self._sent, self._reading = sample, observation.reading
-        others = (seen for seen in map(self._local_model.observe, samples) if seen.reading)
-        by_level = max(
-            chain([observation], others), key=lambda o: o.reading.level if o.reading else 0
-        )
-        self._likeliest = by_level.sample
+        self._likeliest, top_level = sample, self._reading.level
+        for seen in map(self._local_model.observe, samples):
+            if seen.reading and seen.reading.level > top_level:
+                self._likeliest, top_level = seen.sample, seen.reading.level
         yield f"{sample.id}: {self._reading.local_label}, level {self._reading.level} of 255"
         if path := self._settings.save_input:
             if sample.payload is None or isinstance(sample.payload, Row):

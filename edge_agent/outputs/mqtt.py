@@ -72,7 +72,7 @@ class Mqtt(Output):
         self._client.on_publish = lambda _client, _data, mid, *_: self._answer.sent(mid)
         if claim:
             self._client.on_pre_connect = self._pay_for_connection
-            self._client.on_socket_open = lambda *_: setattr(self, "_has_paid", False)
+            self._client.on_socket_open = self._on_socket_open
             self._client.on_log = self._pay_for_ping
         self._client.loop_start()
 
@@ -120,6 +120,9 @@ class Mqtt(Output):
         self._has_paid = self._has_paid or self._pay(CONNECTION_BYTES)
         if not self._has_paid:
             raise OSError("the budget is spent")
+
+    def _on_socket_open(self, *_: Any) -> None:
+        self._has_paid = False
 
     def _pay_for_ping(self, _client: Any, _data: Any, _level: int, message: str) -> None:
         # The library tells of a ping only through its log, just before it sends one.
