@@ -152,9 +152,9 @@ class Checkup:
             raise ConfigError(f"{sample.id}: {observation.sample.error}: fix or remove it")
         self._sent, self._reading = sample, observation.reading
         self._likeliest, top_level = sample, self._reading.level
-        for seen in map(self._local_model.observe, samples):
-            if seen.reading and seen.reading.level > top_level:
-                self._likeliest, top_level = seen.sample, seen.reading.level
+        for other in map(self._local_model.observe, samples):
+            if other.reading and other.reading.level > top_level:
+                self._likeliest, top_level = other.sample, other.reading.level
         yield f"{sample.id}: {self._reading.local_label}, level {self._reading.level} of 255"
         if path := self._settings.save_input:
             if sample.payload is None or isinstance(sample.payload, Row):
