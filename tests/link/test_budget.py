@@ -8,7 +8,7 @@ import pytest
 
 from edge_agent import Agent, ConfigError
 from edge_agent.link import clock
-from edge_agent.link.budget import BURST_SAMPLES, Budget, Cap, parse_cap
+from edge_agent.link.budget import Budget, Cap, parse_cap
 from edge_agent.storage.store import Store
 from support.agents import clothes, coat_agent, fill_folder, picture
 from support.mock_server import MockServer, raw_bytes, reply
@@ -134,7 +134,7 @@ def test_pace_spreads_the_cap_over_the_period_or_the_source(machine):
     assert budget.pace(0, samples_left=None) is None
     assert budget.pace(0, samples_left=1000) == pytest.approx(0.36)
     machine.wait(100)
-    assert budget.pace(100, None) == pytest.approx(0.1 + 180 / BURST_SAMPLES, rel=0.01)
+    assert budget.pace(100, None) is None  # Half of the cap is there for a burst.
     for _ in range(180):
         budget.claim(1, 0)
     assert budget.pace(0, None) == pytest.approx(0.05, rel=0.03)
@@ -218,6 +218,6 @@ def test_a_camera_can_spend_in_a_burst_and_is_then_paced(machine):
     budget = machine.budget("200MB/month")
     budget.claim(1, 20_000)
     machine.wait(150)
-    assert budget.pace(300, None) > 0.5
+    assert budget.pace(300, None) is None
     assert all(budget.claim(1, 20_000) for _ in range(200))
     assert budget.pace(0, None) == pytest.approx(0.0018, rel=0.1)
