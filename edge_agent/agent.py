@@ -17,6 +17,7 @@ import msgspec
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
 from edge_agent.formats.options import load_settings
+from edge_agent.learning.saved import unpack
 from edge_agent.link.budget import Budget, parse_cap
 from edge_agent.outputs import open_outputs
 from edge_agent.outputs.base import Output
@@ -181,6 +182,9 @@ class Agent:
 
         build = partial(settings.build_policy, settings.policy, costs, self.expected_samples)
         policy, ledger = (folder.restored(build), folder.ledger) if folder else (build(), Ledger())
+        learner = model.student.learner if model.student else None
+        if folder and learner:
+            folder.restore_answers(partial(unpack, learner=learner, identity=identity))
         decider = Decider(policy, ledger, settings.repeat_seconds)
         budget = Budget(caps, folder.budget_store if folder else None)
         # Saving must follow the last result, though the parts that give results are built first.
@@ -207,7 +211,7 @@ class Agent:
 
             saving.callback(open_page(settings, self.reporter.status).close)
         self._upkeep = Upkeep(
-            decider, budget, folder, self.reporter, self.expected_samples, self._fail
+            decider, learner, budget, folder, self.reporter, self.expected_samples, self._fail
         )
         saving.callback(self._upkeep.close)
         if self._link:
@@ -227,13 +231,13 @@ class Agent:
             raise RuntimeError("the agent has stopped")
         sample_id = str(next(self._ids) if id is None else id)
         sample = to_sample(content, sample_id, self.local_model.classifier.features)
-        observation = self.local_model.observe(sample, live)
+        (observation,) = self.local_model.revise([self.local_model.observe(sample, live)])
         self._delivery.expect(sample, waiter)
         self._router.route(observation, live=live)
 
     def _route(self, live: bool, observations: list[Observation]) -> None:
         self._watchdog.feed()
-        for observation in observations:
+        for observation in self.local_model.revise(observations):
             self._router.route(observation, live=live)
             if self.settings.in_flight == 1 and not live:
                 self._wait_for_offloads()

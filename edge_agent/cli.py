@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from edge_agent.errors import run_command
+from edge_agent.errors import ConfigError, run_command
 
 _COMMANDS = {
     "replay": "run policies over a recorded trace",
@@ -39,6 +39,12 @@ def _classify(arguments: list[str]) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
+    parser.add_argument(
+        "--demo",
+        choices=("coats", "meters"),
+        type=str.lower,
+        help="coats (the default) shows when it asks; meters shows it learning the answers",
+    )
     add_options(parser, Settings)
     if (parsed := parser.parse_args(arguments)).version:
         print("edge-agent", import_module("importlib.metadata").version("edge-agent"))
@@ -47,9 +53,10 @@ def _classify(arguments: list[str]) -> int:
     if str(settings.output) == "-":
         settings = dataclasses.replace(settings, output=None)
     if settings.model is None and settings.source is None:
-        from edge_agent.commands.demo import run_demo
-
-        return run_demo(settings)
+        demo = import_module(f"edge_agent.commands.demo.{parsed.demo or 'coats'}")
+        return int(demo.run_demo(settings))
+    if parsed.demo:
+        raise ConfigError("a demo has its own model and source: remove --demo, or those")
     from edge_agent.commands.run import classify_source
 
     return classify_source(settings)

@@ -115,6 +115,12 @@ class _RunSettings:
         "classify only this part: left top right bottom, as fractions of the picture",
         expected="four fractions from 0 to 1: left, top, right, bottom",
     )
+    classes: tuple[str, ...] = option(
+        (), "NAME...", "the task's classes: some of the model's, or your own for it to learn"
+    )
+    learn: bool | None = option(
+        None, "", "learn answers from the server's (default: under hi-bayes, or with --classes)"
+    )
     positive: tuple[str, ...] = option(
         (), "NAME", "makes the task binary: these classes against the rest (repeatable)"
     )
@@ -204,6 +210,11 @@ class Settings(
     @property
     def speaks_open_inference(self) -> bool:
         return "/v2/models/" in (self.server or "")
+
+    @property
+    def learns(self) -> bool:
+        by_default = self.policy == DEFAULT_POLICY or bool(self.classes)
+        return by_default if self.learn is None else self.learn
 
     @property
     def offloads(self) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from msgspec import Struct, field
 
 from edge_agent.policy import Decision
+from edge_agent.policy.base import Advice
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -59,6 +60,11 @@ class Reading(Struct, frozen=True, gc=False):
     negative_label: str
     positive_label: str
     """The likeliest class on each side. With many classes, both are `local_label`."""
+    model_label: str | None = None
+    """With learning on, the model's own likeliest class."""
+    plain: Reading | None = None
+    advice: Advice | None = None
+    """Where a learner has revised the reading, these are the one before and its advice."""
 
     def label(self, positive: bool) -> str:
         """The local answer, once the policy has chosen a side."""
@@ -90,6 +96,8 @@ class Result(Struct, frozen=True, gc=False, omit_defaults=True):
     risk: float | None = None
     """The policy's estimate of the chance that its local answer is wrong, if it has one."""
     error: str | None = None
+    model_label: str | None = None
+    """With learning on, what the model alone would have said."""
 
 
 def answered(
@@ -113,6 +121,7 @@ def answered(
         level=reading.level,
         cost=cost or 0.0,
         risk=None if risk is None else round(risk * 10_000) / 10_000,
+        model_label=reading.model_label,
     )
 
 
@@ -129,3 +138,5 @@ class Outcome(Struct, frozen=True):
     """The offload's cost, where it is known."""
     server_label: str | None = None
     """The server's own likeliest class. The prices can put the result on the other side."""
+    plain: Reading | None = None
+    """The model's own reading, where a learner has revised it."""

@@ -50,7 +50,8 @@ def option(
 ) -> Any:
     """Declare a field of a settings dataclass.
 
-    `expected` words the valid values for error messages. With `maybe_path`, a text value in a
+    A `metavar` that ends in "..." takes several values at once. `expected` words the valid values
+    for error messages. With `maybe_path`, a text value in a
     configuration file that names something beside that file is taken relative to it. A `written`
     file may be named by no other setting. An option `for_policy` is refused under any other.
     """
@@ -69,9 +70,10 @@ def add_options(parser: argparse.ArgumentParser, schema: type[Any]) -> None:
         default = field.metadata["default"]
         shown = "" if default in (None, (), {}) or default is False else f" (default: {default})"
         how: dict[str, Any] = {"metavar": field.metadata["metavar"]}
-        if field.type is bool:
+        if _is_switch(field):
             how = {"action": argparse.BooleanOptionalAction}
-        elif _is_numbers(field):
+        elif _is_numbers(field) or how["metavar"].endswith("..."):
+            how["metavar"] = how["metavar"].removesuffix("...")
             how |= {"nargs": "+", "action": "extend"}
         elif get_origin(field.type) in (tuple, dict):
             how |= {"action": "append"}
@@ -134,6 +136,10 @@ def _file_identity(path: Path) -> object:
 
 def _fields(schema: type[Any]) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(schema)}
+
+
+def _is_switch(field: dataclasses.Field[Any]) -> bool:
+    return field.type in (bool, bool | None)
 
 
 def _is_numbers(field: dataclasses.Field[Any]) -> bool:
@@ -227,7 +233,7 @@ def _convert(raw: Any, field: dataclasses.Field[Any]) -> Any:
 def _typed(text: str, field: dataclasses.Field[Any]) -> object:
     """Read text as the word or number that the setting takes, in any letter case."""
     members = _members(field)
-    if field.type is bool:
+    if _is_switch(field):
         return _SWITCH_WORDS.get(text.lower(), text)
     if text.lower() in _choices(members):
         return text.lower()
@@ -256,7 +262,7 @@ def _describe(field: dataclasses.Field[Any]) -> str:
         limits = [f"{word} {bound:g}" for word, bound in words.items() if bound is not None]
         noun = "a whole number" if isinstance(kind, msgspec.inspect.IntType) else "a number"
         return ", ".join([noun, *limits])
-    return "true or false" if field.type is bool else f"a {field.metadata['metavar']}"
+    return "true or false" if _is_switch(field) else f"a {field.metadata['metavar']}"
 
 
 def _path(kind: type, value: object) -> Path:

@@ -23,7 +23,7 @@ from edge_agent.model.labels import align_labels, parse_labels, parse_names
 from edge_agent.model.normalisation import as_flags, settle_normalisation
 from edge_agent.model.outputs import OutputReader, Probabilities, count_outputs
 from edge_agent.model.runtime import Model, Normalisation
-from edge_agent.model.tflite import load_tflite
+from edge_agent.model.tflite import TFLiteRuntime, load_tflite
 from edge_agent.records import Picture
 
 log = logging.getLogger(__name__)
@@ -32,13 +32,20 @@ MAX_MODEL_BYTES = 2_000_000_000
 
 
 def load_classifier(
-    settings: ModelSettings, *, region: tuple[float, ...] = (), threads: int = 1
+    settings: ModelSettings,
+    *,
+    region: tuple[float, ...] = (),
+    threads: int = 1,
+    features: bool = False,
 ) -> "Classifier":
-    """Load a TensorFlow Lite classifier, or raise ConfigError with the reason."""
+    """Load a TensorFlow Lite classifier, or raise ConfigError with the reason.
+
+    `features` makes its inner layers available to `examine_prepared`.
+    """
     path, content = read_model_file(settings.model)
     name = str(settings.model)
     with refusals_about(f"cannot use the model {name}"):
-        model = with_columns_beside(path, load_tflite(name, content, threads))
+        model = with_columns_beside(path, load_tflite(name, content, threads, features=features))
         return Classifier(model, settings, cast(Region, region) or None)
 
 
@@ -127,6 +134,22 @@ class Classifier:
     def classify_prepared(self, image: Image) -> Probabilities:
         assert self._images is not None
         return self._outputs.read(self._run(self._images.encode(image)))
+
+    def examine_prepared(
+        self, image: Image
+    ) -> tuple[Probabilities, Probabilities, NDArray[np.int8]]:
+        """The probabilities, the same unrounded, and features that tell pictures apart."""
+        runtime = cast(TFLiteRuntime, self._model.runtime)
+        assert self._images is not None
+        output, *layers = runtime.run_with_layers(self._images.encode(image))
+        probabilities = self._outputs.read(output)
+        return probabilities, *runtime.inside.read(layers, probabilities)
+
+    def view_sizes(self) -> list[int]:
+        """The lengths of the parts of a sample's features. Each column of a row is a part."""
+        if self.features:
+            return [1] * len(self.features)
+        return cast(TFLiteRuntime, self._model.runtime).inside.view_sizes(len(self.labels))
 
     def classify_row(self, values: Sequence[float]) -> Probabilities:
         if self._rows is None:

@@ -1,6 +1,7 @@
 """FlatBuffer tables read by field number: importing the generated schema would slow start-up."""
 
-from struct import calcsize, unpack_from
+from collections.abc import Sequence
+from struct import calcsize, pack, unpack_from
 from typing import Any, Self
 
 
@@ -36,6 +37,14 @@ class FlatTable:
         start, count = self._vector(field)
         step = calcsize("<I")
         return [type(self)(self._data, start + step * index) for index in range(count)]
+
+    def with_integers(self, field: int, values: Sequence[int]) -> bytes:
+        """The whole buffer, with a new vector at its end in place of the one in this field."""
+        data, position = memoryview(self._data), self._position(field)
+        padding = bytes(-len(data) % 4)
+        reference = pack("<I", len(data) + len(padding) - position)
+        vector = pack(f"<I{len(values)}i", len(values), *values)
+        return b"".join((data[:position], reference, data[position + 4 :], padding, vector))
 
     def _read(self, code: str, position: int) -> Any:
         return unpack_from("<" + code, self._data, position)[0]

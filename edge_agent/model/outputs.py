@@ -70,10 +70,10 @@ def probabilities_from_scores(scores: Probabilities) -> Probabilities:
         return _both_sides(scores)
     # A dequantized softmax can sum to well under 1, but logits have no reason to stay below it.
     are_probabilities = scores.min() >= 0 and scores.sum() < 1 + _SUM_TOLERANCE
-    return scores if are_probabilities else _softmax(scores)
+    return scores if are_probabilities else softmax(scores)
 
 
-def _softmax(logits: Probabilities) -> Probabilities:
+def softmax(logits: Probabilities) -> Probabilities:
     powers: Probabilities = np.exp(logits - logits.max())
     powers /= powers.sum()
     return powers
@@ -84,12 +84,12 @@ def _both_sides(chance: Probabilities) -> Probabilities:
 
 
 def _logistic(logit: Probabilities) -> Probabilities:
-    return _softmax(np.array((0, logit.item()), np.float32))
+    return softmax(np.array((0, logit.item()), np.float32))
 
 
 _CONVERSIONS: dict[str, Callable[[Probabilities], Probabilities] | None] = {
     "softmax": None,
-    "logits": _softmax,
+    "logits": softmax,
     "one sigmoid": _both_sides,
     "one logit": _logistic,
 }

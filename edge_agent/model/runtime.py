@@ -42,6 +42,13 @@ class TensorSpec:
     quantization: Quantization | None = None
 
 
+class Layer(NamedTuple):
+    """A tensor inside a graph, whose last axis is its channels."""
+
+    tensor: int
+    spec: TensorSpec
+
+
 class LastOperation(Enum):
     """The last operation that changes the values of a graph's output."""
 

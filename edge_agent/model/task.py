@@ -29,7 +29,8 @@ def is_binary(labels: Sequence[str], positive: Sequence[str]) -> bool:
 class Task:
     """The user's question: which classes count as positive, and what the server's names mean.
 
-    `label_map` takes the server's names to the model's. `costs` set the break-even point.
+    `label_map` takes the server's names to the model's. `costs` set the break-even point. If
+    `learning`, a task with many classes can take on names that only the server has.
     """
 
     def __init__(
@@ -38,6 +39,8 @@ class Task:
         positive: Sequence[str] = (),
         label_map: Mapping[str, str] | None = None,
         costs: Costs | None = None,
+        *,
+        learning: bool = False,
     ) -> None:
         self.labels = tuple(labels)
         self.binary = is_binary(labels, positive)
@@ -53,6 +56,7 @@ class Task:
         self._positives, self._negatives = np.flatnonzero(mask), np.flatnonzero(~mask)
         self.positive_labels = tuple(self.labels[index] for index in self._positives)
         self._pair = (*self._negatives.tolist(), *self._positive) if len(labels) == 2 else None
+        self._takes_any_name = learning and not self.binary
         self._shares_a_name = False
         self._warn = WarnOnce(__name__)
         self._server_sides: Counter[bool] = Counter()
@@ -70,18 +74,19 @@ class Task:
     def knows_server_classes(self) -> bool:
         return bool(self._server_sides)
 
-    def read(self, probabilities: NDArray[np.float32]) -> Reading:
+    def read(self, probabilities: NDArray[np.float32], model_label: str | None = None) -> Reading:
         labels, predicted = self.labels, int(probabilities.argmax())
         label = labels[predicted]
         if not self.binary:
-            return Reading(to_level(probabilities.item(predicted)), predicted, label, label, label)
+            level = to_level(probabilities.item(predicted))
+            return Reading(level, predicted, label, label, label, model_label)
         if self._pair:
             negative, positive = self._pair
         else:
             negative = self._negatives[probabilities[self._negatives].argmax()]
             positive = self._positives[probabilities[self._positives].argmax()]
         level = to_level(self.positive_chance(probabilities))
-        return Reading(level, predicted, label, labels[negative], labels[positive])
+        return Reading(level, predicted, label, labels[negative], labels[positive], model_label)
 
     def positive_chance(self, probabilities: NDArray[np.float32]) -> float:
         """The chance of a binary task's positive side, from one probability for each class."""
@@ -92,6 +97,9 @@ class Task:
     def classes_meant(self, name: str) -> Sequence[int]:
         """The indices of the model's classes that a name from the server means, if any."""
         return () if name in self._lookalikes else self._vocabulary.find(name)
+
+    def is_positive(self, name: str) -> bool:
+        return self._is_positive(self.classes_meant(name))
 
     def spelled(self, name: str) -> str:
         """A name from the server as the model spells it, or else as it came."""
@@ -124,11 +132,11 @@ class Task:
                 "give it back its model, or give --label-map"
             )
         self._shares_a_name, self._lookalikes = bool(known), frozenset(lookalikes)
-        self._server_sides = Counter(self._is_positive(self.classes_meant(n)) for n in set(labels))
+        self._server_sides = Counter(map(self.is_positive, set(labels)))
         self.unanswerable = missing
         if missing:
             self._warn("the server lacks the positive %s", first_few(missing), cause="lacks")
-        if not known:
+        if not known and not self._takes_any_name:
             self._report_no_overlap(labels[0])
 
     def judge(self, reading: Reading, reply: Reply) -> Verdict:
@@ -138,7 +146,7 @@ class Task:
             self._shares_a_name = bool(meant) or any(map(self.classes_meant, reply.scores or ()))
         if not meant:
             self._count_unmatched(reply.label)
-        if not self._shares_a_name:
+        if not (self._shares_a_name or self._takes_any_name):
             self._report_no_overlap(reply.label)
             # Nothing tells which side the server's class is on, so the local side stands.
             positive = reading.level >= to_level(self.costs.break_even) if self.binary else None
@@ -147,7 +155,9 @@ class Task:
             return self._weigh(reading, reply.scores)
         label = self.spelled(reply.label)
         if not self.binary:
-            return Verdict(label, None, float(reading.predicted in meant))
+            return Verdict(
+                label, None, float(reading.predicted in meant or label == reading.local_label)
+            )
         positive = self._is_positive(meant)
         return Verdict(label, positive, float(positive))
 
@@ -155,7 +165,7 @@ class Task:
         sides: dict[bool, dict[str, float]] = {False: {}, True: {}}
         for name, score in scores.items():
             if score:
-                sides[self._is_positive(self.classes_meant(name))][name] = score
+                sides[self.is_positive(name)][name] = score
         chance = sum(sides[True].values(), 0.0)
         if not sides[False] and chance >= (LEVELS - 1) / LEVELS:
             chance = 1.0  # An 8-bit softmax can say no more.
@@ -174,7 +184,7 @@ class Task:
         with self._counting:
             has_room = name in self._unmatched or len(self._unmatched) < MAX_UNMATCHED_NAMES
             self._unmatched[name if has_room else OTHER_NAMES] += 1
-        if self._shares_a_name:
+        if self._shares_a_name or self._takes_any_name:
             self._warn(
                 "the server answered %.60r, which the model lacks: if that is its name for one of "
                 "the model's classes, give --label-map",

@@ -18,9 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError, SampleError
+from edge_agent.model.features import Inside, choose_views
 from edge_agent.model.flatbuffer import FlatTable
+from edge_agent.model.inputs import image_layout
 from edge_agent.model.runtime import Model
-from edge_agent.model.tflite_graph import Graph, read_graph
+from edge_agent.model.tflite_graph import Graph, read_graph, with_outputs
 from edge_agent.model.tflite_metadata import read_metadata
 
 TRIAL_TIMEOUT_S = 120
@@ -28,7 +30,8 @@ TRIAL_TIMEOUT_S = 120
 _one_load_at_a_time = threading.Lock()
 
 
-def load_tflite(name: str, content: bytes, threads: int) -> Model:
+def load_tflite(name: str, content: bytes, threads: int, *, features: bool = False) -> Model:
+    """With `features`, the runtime also gives the inner layers that a learner needs."""
     if content[4:8] != b"TFL3":
         raise ConfigError("it is not a TensorFlow Lite model: give a .tflite file")
     try:
@@ -36,7 +39,12 @@ def load_tflite(name: str, content: bytes, threads: int) -> Model:
         metadata = read_metadata(content)
     except (struct.error, LookupError) as error:
         raise ConfigError("the file is damaged or cut short: copy or download it again") from error
-    digest, runtime = hashlib.sha256(content).hexdigest(), TFLiteRuntime(content, graph, threads)
+    # A row's own columns describe it better than any layer does.
+    inside = Inside()
+    if features and image_layout(graph.input.shape):
+        inside = Inside(choose_views(graph.embedding, graph.maps), graph.logits)
+    digest = hashlib.sha256(content).hexdigest()
+    runtime = TFLiteRuntime(content, graph, threads, inside)
     return Model(name, digest, runtime, graph.last_operation, *metadata, graph.inner_quantization)
 
 
@@ -63,11 +71,14 @@ def runtime_name() -> str:
 class TFLiteRuntime:
     """Runs a model with one interpreter for each concurrent caller, since they cannot share one."""
 
-    def __init__(self, content: bytes, graph: Graph, threads: int) -> None:
-        self.input, self.output = graph.input, graph.output
+    def __init__(self, content: bytes, graph: Graph, threads: int, inside: Inside) -> None:
+        self.input, self.output, self.inside = graph.input, graph.output, inside
+        self._wanted = [graph.output_tensor, *(layer.tensor for layer in inside.layers)]
+        if inside.layers:
+            content = with_outputs(content, [*dict.fromkeys(self._wanted)])
         self._content, self._threads = content, threads
         self._interpreter_class = interpreter_class()
-        self._idle: list[tuple[Any, int, int]] = []
+        self._idle: list[tuple[Any, int]] = []
         with _one_load_at_a_time, _silenced_runtime():
             if _crashes(self._try_out):
                 raise ConfigError("it crashes the runtime: download or convert it again")
@@ -81,27 +92,30 @@ class TFLiteRuntime:
                 ) from error
 
     def run(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        return self.run_with_layers(tensor)[0]
+
+    def run_with_layers(self, tensor: NDArray[Any]) -> list[NDArray[Any]]:
+        """The output, and then each layer that `inside` names."""
         try:
             slot = self._idle.pop()
         except IndexError:
             slot = self._new_interpreter()
-        interpreter, source, result = slot
+        interpreter, source = slot
         try:
             interpreter.set_tensor(source, tensor)
             interpreter.invoke()
-            return interpreter.get_tensor(result)  # type: ignore[no-any-return]
+            return [*map(interpreter.get_tensor, self._wanted)]
         except RuntimeError as error:
             raise SampleError(f"the model failed on it: {error}") from error
         finally:
             self._idle.append(slot)
 
-    def _new_interpreter(self) -> tuple[Any, int, int]:
+    def _new_interpreter(self) -> tuple[Any, int]:
         interpreter = self._interpreter_class(
             model_content=self._content, num_threads=self._threads
         )
         interpreter.allocate_tensors()
-        (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
-        return interpreter, source["index"], result["index"]
+        return interpreter, interpreter.get_input_details()[0]["index"]
 
     def _try_out(self) -> None:
         # A model with an open size is refused later, for that reason.

@@ -1,5 +1,6 @@
-"""What the graph in a .tflite file says about its input and output."""
+"""What the graph in a .tflite file says about its input, its output and its inner layers."""
 
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from edge_agent.errors import ConfigError
 from edge_agent.model.flatbuffer import FlatTable
-from edge_agent.model.runtime import LastOperation, Quantization, TensorSpec
+from edge_agent.model.runtime import LastOperation, Layer, Quantization, TensorSpec
 
 # Field numbers and codes are those of TensorFlow Lite's schema.fbs.
 _MODEL_OPERATOR_CODES, _MODEL_SUBGRAPHS = 1, 2
@@ -16,6 +17,7 @@ _GRAPH_TENSORS, _GRAPH_INPUTS, _GRAPH_OUTPUTS, _GRAPH_OPERATORS = 0, 1, 2, 3
 _OPERATOR_CODE, _OPERATOR_INPUTS, _OPERATOR_OUTPUTS, _OPERATOR_OPTIONS = 0, 1, 2, 4
 _TENSOR_SHAPE, _TENSOR_TYPE, _TENSOR_QUANTIZATION, _TENSOR_SIGNATURE = 0, 1, 4, 7
 _QUANTIZATION_SCALE, _QUANTIZATION_ZERO_POINT = 2, 3
+_BETA = 0
 _DTYPES = {0: "float32", 1: "float16", 3: "uint8", 7: "int16", 9: "int8"}
 
 
@@ -51,6 +53,9 @@ _REARRANGING = {_Op.RESHAPE, _Op.SQUEEZE, _Op.EXPAND_DIMS, _Op.TRANSPOSE}
 _VALUE_KEEPING = _REARRANGING | {_Op.QUANTIZE, _Op.DEQUANTIZE, _Op.FAKE_QUANT, _Op.CAST}
 _ARITHMETIC = {_Op.ADD, _Op.SUB, _Op.MUL, _Op.DIV, _Op.CONCATENATION}
 _POOLING = {_Op.AVERAGE_POOL_2D, _Op.MAX_POOL_2D, _Op.MEAN}
+_CONVOLUTIONS = {_Op.CONV_2D, _Op.DEPTHWISE_CONV_2D}
+_WEIGHTED = _CONVOLUTIONS | {_Op.FULLY_CONNECTED, _Op.BATCH_MATMUL}
+_MAP_MAKING = _CONVOLUTIONS | {_Op.ADD, _Op.RELU, _Op.RELU6}
 _LAST_OPERATIONS: dict[int, LastOperation] = {
     _Op.SOFTMAX: LastOperation.SOFTMAX,
     _Op.LOGISTIC: LastOperation.SIGMOID,
@@ -85,6 +90,13 @@ class Graph(NamedTuple):
     output: TensorSpec
     last_operation: LastOperation
     inner_quantization: Quantization | None
+    output_tensor: int
+    embedding: Layer | None
+    """The input of the last layer that has weights."""
+    logits: Layer | None
+    """The input of its final softmax, which keeps the probabilities that 8 bits round to zero."""
+    maps: list[Layer]
+    """The feature maps of its convolutions, in running order."""
 
 
 def read_graph(model: FlatTable) -> Graph:
@@ -120,12 +132,39 @@ def read_graph(model: FlatTable) -> Graph:
             "its output is a class number or text, with no confidence: export it with its scores"
         )
     inner = _quantized_on_entry(operators, inputs[0])
+    operations = _trace_operations(operators, inputs[0])
+
+    def layers(indices: Iterable[int]) -> list[Layer]:
+        """Those that depend on the sample, hold real numbers and have a fixed size."""
+        usable = (i for i in indices if i in operations and i not in (*inputs, *outputs))
+        typed = (i for i in usable if tensors[i].number(_TENSOR_TYPE, "b") in _DTYPES)
+        found = (Layer(i, _spec(tensors[i])) for i in typed)
+        return [layer for layer in found if min(layer.spec.shape, default=0) > 0]
+
+    embeddings = layers([each.inputs[0] for each in operators if each.code in _WEIGHTED][-1:])
+    softmaxes = [each for each in operators if each.code == _Op.SOFTMAX][-1:]
+    plain = (each for each in softmaxes if each.options and each.options.number(_BETA, "f") == 1)
+    logits = layers(each.inputs[0] for each in plain)
+    last_operation = operations.get(outputs[0], LastOperation.OTHER)
+    # An addition may hold its channels first, but a convolution never does.
+    convolved = layers(each.outputs[0] for each in operators if each.code in _CONVOLUTIONS)
+    shapes = {layer.spec.shape for layer in convolved if min(layer.spec.shape[1:3]) > 1}
+    maps = layers(each.outputs[0] for each in operators if each.code in _MAP_MAKING)
     return Graph(
         _spec(source),
         _spec(result),
-        _trace_operations(operators, inputs[0]).get(outputs[0], LastOperation.OTHER),
+        last_operation,
         None if inner is None else _spec(tensors[inner]).quantization,
+        outputs[0],
+        embeddings[0] if embeddings else None,
+        logits[0] if logits and last_operation is LastOperation.SOFTMAX else None,
+        [layer for layer in maps if layer.spec.shape in shapes],
     )
+
+
+def with_outputs(content: bytes, tensors: Sequence[int]) -> bytes:
+    """The model with these tensors as its outputs. It computes the same, and just as fast."""
+    return FlatTable(content).tables(_MODEL_SUBGRAPHS)[0].with_integers(_GRAPH_OUTPUTS, tensors)
 
 
 def _refuse_custom_operators(names: list[str]) -> None:

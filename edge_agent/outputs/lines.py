@@ -99,12 +99,14 @@ class Recorder(LineOutput):
 
     def _encode(self, outcome: Outcome) -> bytes:
         result, target = outcome.result, outcome.target
+        # Replay has no learner, so it gets the plain model's reading.
+        reading = outcome.plain or result
         if self._binary:
-            row = [str(result.level), "" if target is None else f"{target:.5g}"]
+            row = [str(reading.level), "" if target is None else f"{target:.5g}"]
         else:
-            prediction = escape_name(result.local_label or "")
-            label = prediction if target else escape_name(result.label or "")
-            row = [str(result.level), prediction, "" if target is None else label]
+            label = escape_name((result.local_label if target else result.label) or "")
+            prediction = escape_name(reading.local_label or "")
+            row = [str(reading.level), prediction, "" if target is None else label]
         cost = "" if outcome.cost is None else f"{outcome.cost:.9g}"
         return csv_line(row + [cost] * self._with_cost, "\n")
 

@@ -57,7 +57,10 @@ class Decider:
                 # Seconds of whole frames would not fit a small device's memory.
                 earlier.followers.append(Observation(sample.without_payload(), reading))
                 return []
-            decision = self._policy.decide(reading.level, reading.predicted)
+            if advice := reading.advice:
+                decision = self._policy.decide_on_advice(reading.level, reading.predicted, advice)
+            else:
+                decision = self._policy.decide(reading.level, reading.predicted)
             if not decision.offload:
                 return [self._outcome(observation, decision, "local", decision.reason, decision)]
             offload = Offload(observation, decision)
@@ -120,6 +123,7 @@ class Decider:
             positive = answer.positive if self._policy.costs.binary else None
             risk, answer = answer.risk, Verdict(reading.label(answer.positive), positive)
         result = answered(sample.id, reading, answer, decided_by, reason, cost=cost, risk=risk)
-        outcome = Outcome(sample, result, decision, answer.target if decision else None, cost)
+        target = answer.target if decision else None
+        outcome = Outcome(sample, result, decision, target, cost, plain=reading.plain)
         self._ledger.add(outcome)
         return outcome

@@ -1,12 +1,21 @@
 """The local model at work: a sample in, its reading out. Any thread may call it."""
 
+from typing import cast
+
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from edge_agent.config import Settings
-from edge_agent.errors import SampleError
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.formats.escaping import first_few
+from edge_agent.learning.metric import Features
+from edge_agent.learning.student import Question, Student
 from edge_agent.link.pricing import Pricing
+from edge_agent.model.classes import ChosenClasses
 from edge_agent.model.classifier import load_classifier
+from edge_agent.model.features import row_features
+from edge_agent.model.outputs import Probabilities
 from edge_agent.model.task import Task, is_binary
 from edge_agent.pipeline.gate import Scene
 from edge_agent.records import Reading, Row, Sample
@@ -19,31 +28,73 @@ class Observation(Struct, frozen=True):
     reading: Reading | None = None
     scene: Scene | None = None
     """What the gate compares. Only a live frame has it."""
+    probabilities: Probabilities | None = None
+    features: Features | None = None
+    """What the learner takes. A row's features are made later, for many rows at once."""
+    question: Question | None = None
+    """What the learner needs in order to learn from this sample's answer."""
 
 
 class LocalModel:
-    """Loads the model, and settles the task and the prices that fit it."""
+    """Loads the model, and settles the task, the prices and the learner that fit it."""
 
     def __init__(self, settings: Settings) -> None:
-        self.classifier = load_classifier(settings, region=settings.region)
-        self._squashes = settings.resize == "squash"
-        labels = self.classifier.labels
+        learns = settings.learns
+        classifier = load_classifier(settings, region=settings.region, features=learns)
+        self.classifier, self._squashes = classifier, settings.resize == "squash"
+        chosen = ChosenClasses(settings.classes, classifier.labels) if settings.classes else None
+        if chosen and chosen.new and not learns:
+            raise ConfigError(
+                f"the model lacks {first_few(chosen.new)}, so it has to learn: remove --no-learn"
+            )
+        self._chosen, labels = chosen, chosen.labels if chosen else classifier.labels
         self.pricing = Pricing(settings, is_binary(labels, settings.positive))
-        self.task = Task(labels, settings.positive, settings.label_map, self.pricing.costs)
+        costs = self.pricing.costs
+        self.task = Task(labels, settings.positive, settings.label_map, costs, learning=learns)
+        self.student = None
+        if learns:
+            sizes, rows = classifier.view_sizes(), bool(classifier.features)
+            self.student = Student(self.task, sizes, rows=rows, own_classes=bool(chosen))
 
     def observe(self, sample: Sample, live: bool = False) -> Observation:
-        payload, scene = sample.payload, None
+        payload, scene, features = sample.payload, None, None
         if payload is None:
             return Observation(sample)
         try:
             if isinstance(payload, Row):
-                probabilities = self.classifier.classify_row(payload.values)
+                probabilities = finer = self.classifier.classify_row(payload.values)
             else:
                 prepared = self.classifier.prepare(payload)
-                probabilities = self.classifier.classify_prepared(prepared)
+                if self.student:
+                    probabilities, finer, features = self.classifier.examine_prepared(prepared)
+                else:
+                    probabilities = finer = self.classifier.classify_prepared(prepared)
                 scene = Scene(prepared, probabilities) if live else None
                 if self._squashes and prepared.mode == "RGB":
                     sample = replace(sample, squashed=prepared)
         except SampleError as error:
             return Observation(replace(sample, payload=None, error=str(error)))
-        return Observation(sample, self.task.read(probabilities), scene)
+        model_label = self.classifier.labels[probabilities.argmax()] if self.student else None
+        if self._chosen:
+            probabilities, finer = self._chosen.read(probabilities), self._chosen.read(finer)
+        reading = self.task.read(probabilities, model_label)
+        return Observation(sample, reading, scene, finer, features)
+
+    def revise(self, observations: list[Observation]) -> list[Observation]:
+        """The observations as the learner sees them now. Many at once take little longer."""
+        read = [each for each in observations if each.reading] if self.student else []
+        if not (self.student and read):
+            return observations
+        if self.classifier.features:
+            features = row_features([cast(Row, each.sample.payload).values for each in read])
+        else:
+            features = np.array([each.features for each in read])
+        readings = cast(list[Reading], [each.reading for each in read])
+        probabilities = np.array([each.probabilities for each in read])
+        revised = iter(self.student.revise(readings, probabilities, features))
+
+        def revision(seen: Observation) -> Observation:
+            reading, question = next(revised)
+            return Observation(seen.sample, reading, seen.scene, question=question)
+
+        return [revision(each) if each.reading else each for each in observations]

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_agent.learning.student import Student
 from edge_agent.link.budget import Budget
 from edge_agent.outputs.recent import Recent
 from edge_agent.pipeline.router import Router
 from edge_agent.policy.base import Curve
-from edge_agent.status.document import CostStatus, Disagreement, Levels, Status
+from edge_agent.status.document import CostStatus, Disagreement, Learning, Levels, Status, Stretch
 from edge_agent.status.estimate import CONFIDENCE, total
 from edge_agent.status.ledger import COUNTS, Ledger, Snapshot, Totals
 
@@ -57,10 +58,23 @@ class Reporter:
             dropped_frames=delivery.source.dropped if delivery.source else 0,
             dropped_results={output.name: output.dropped for output in outputs},
             unmatched_labels=self._router.local_model.task.unmatched_labels(),
+            learning=_learning(self._router.local_model.student),
+            offloads_over_time=[
+                Stretch(span.samples, round(span.offloads / span.samples, 4))
+                for span in ledger.period.spans
+                if span.samples
+            ],
             changes=list(report.changes),
             recent=self._recent.results(thumbnails),
             levels=Levels(ledger.traffic, ledger.offloaded, actions, curve),
         )
+
+
+def _learning(student: Student | None) -> Learning | None:
+    if student is None:
+        return None
+    known = student.learner.knowledge
+    return Learning(known.answers, len(known.head.answers), student.answers_by_class())
 
 
 def _always_offload(ledger: Ledger, totals: Totals) -> float | None:

@@ -10,6 +10,7 @@ from edge_agent.link.failure import LinkError
 from edge_agent.pipeline.decider import Decider, Offload
 from edge_agent.pipeline.delivery import Delivery
 from edge_agent.pipeline.local_model import LocalModel, Observation
+from edge_agent.records import Outcome
 
 if TYPE_CHECKING:  # Without a server, the HTTP library is never loaded.
     from edge_agent.link.client import Answer
@@ -30,17 +31,28 @@ class Router:
         step = self.decider.decide(observation)
         if isinstance(step, Offload):
             assert self.link is not None
-            self.link.submit(observation.sample, partial(self._end, step), live=live)
+            self.link.submit(observation.sample, partial(self._end, step, live), live=live)
         else:
             self.delivery.send(step)
 
-    def _end(self, offload: Offload, answer: Answer | LinkError) -> None:
+    def _end(self, offload: Offload, live: bool, answer: Answer | LinkError) -> None:
         if isinstance(answer, LinkError):
-            outcomes = self.decider.fall_back(offload, answer.reason)
-        else:
-            assert offload.observation.reading is not None
-            task, cost = self.local_model.task, self.local_model.pricing.price(answer)
-            verdict = task.judge(offload.observation.reading, answer.reply)
-            outcomes = self.decider.settle(offload, verdict, cost, task.spelled(answer.reply.label))
+            self._deliver(self.decider.fall_back(offload, answer.reason))
+            return
+        model, asked, reply = self.local_model, offload.observation, answer.reply
+        assert asked.reading is not None
+        verdict, cost = model.task.judge(asked.reading, reply), model.pricing.price(answer)
+        outcomes = self.decider.settle(offload, verdict, cost, model.task.spelled(reply.label))
+        # A live frame does not wait for the learner. Any other does, so that a run is repeatable.
+        if live:
+            self._deliver(outcomes)
+        try:
+            if model.student and asked.question:
+                model.student.learn(asked.question, verdict, reply)
+        finally:
+            if not live:
+                self._deliver(outcomes)
+
+    def _deliver(self, outcomes: list[Outcome]) -> None:
         self.delivery.send(outcomes)
         self.delivery.write_in_background()

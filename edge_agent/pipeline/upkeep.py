@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from edge_agent.learning.learner import Learner
+from edge_agent.learning.saved import pack
 from edge_agent.link.budget import Budget
 from edge_agent.pipeline.decider import Decider
 from edge_agent.pipeline.reporter import Reporter
@@ -12,6 +14,8 @@ from edge_agent.storage.state import StateFolder
 TICK_S = 1.0
 FIRST_SAVE_S = 2.0
 SAVE_INTERVAL_S = 300.0
+# The learned answers take megabytes, so they wait until this share is new, or for this long.
+UNSAVED_SHARE, ANSWERS_INTERVAL_S = 0.1, 3600.0
 
 
 class Upkeep:
@@ -20,6 +24,7 @@ class Upkeep:
     def __init__(
         self,
         decider: Decider,
+        learner: Learner | None,
         budget: Budget,
         folder: StateFolder | None,
         reporter: Reporter,
@@ -28,6 +33,8 @@ class Upkeep:
     ) -> None:
         self._decider, self._budget, self._folder = decider, budget, folder
         self._reporter, self._on_fatal = reporter, on_fatal
+        self._learner, self._answers_saved_s = learner, time.monotonic()
+        self._answers_saved = learner.knowledge.answers if learner else 0
         self._samples_paced = self._samples_saved = decider.samples
         self._last_sample = None if expected_samples is None else decider.samples + expected_samples
         self._samples_per_pace = max((expected_samples or 100_000) // 100, 1)
@@ -46,6 +53,7 @@ class Upkeep:
         self._closed.set()
         self._thread.join()
         self._save()
+        self._save_answers(final=True)
         self._budget.save(final=True)
 
     def _pace(self) -> None:
@@ -64,6 +72,16 @@ class Upkeep:
             self._samples_saved = snapshot.ledger.samples
         self._budget.save(final=False)
 
+    def _save_answers(self, *, final: bool) -> None:
+        if self._folder is None or self._learner is None:
+            return
+        known, now_s = self._learner.knowledge, time.monotonic()
+        unsaved = known.answers - self._answers_saved
+        is_due = final or now_s >= self._answers_saved_s + ANSWERS_INTERVAL_S
+        is_worth_it = unsaved > (0 if is_due else UNSAVED_SHARE * len(known.head.answers))
+        if is_worth_it and self._folder.save_answers(pack(self._learner, self._folder.identity)):
+            self._answers_saved, self._answers_saved_s = known.answers, now_s
+
     def _run(self) -> None:
         started_s = time.monotonic()
         save_at_s = started_s + FIRST_SAVE_S
@@ -73,5 +91,6 @@ class Upkeep:
                 if (now_s := time.monotonic()) >= save_at_s:
                     save_at_s = now_s + min(now_s - started_s, SAVE_INTERVAL_S)
                     self._save()
+                    self._save_answers(final=False)
         except Exception as error:
             self._on_fatal(error)

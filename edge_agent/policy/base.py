@@ -86,6 +86,21 @@ class Decision(NamedTuple):
     """Whatever else the policy needs to learn from this decision. Nothing else reads it."""
 
 
+class Advice(NamedTuple):
+    """What a learner between the model and the policy knows about a sample, beyond its level."""
+
+    chance: float
+    """The calibrated chance that the level stands for, before rounding."""
+    lesson: float
+    """How many errors its answer should save on later samples."""
+    audit_rate: float
+    """How often to ask anyway, if an offload costs a tenth of an error."""
+    server_error: float
+    """The chance that the server's answer is wrong."""
+    model_level: int
+    """The plain model's level, which moves with the scene and not with the learner's progress."""
+
+
 @dataclass(frozen=True)
 class Curve:
     """Per level, the chance of a positive label (many classes: of being right), with 90% bounds."""
@@ -125,6 +140,10 @@ class Policy(ABC):
     @abstractmethod
     def decide(self, level: int, predicted: int = 0) -> Decision:
         """Play one round."""
+
+    def decide_on_advice(self, level: int, predicted: int, advice: Advice) -> Decision:
+        """Play one round behind a learner. A policy is free to go by the level alone."""
+        return self.decide(level, predicted)
 
     @abstractmethod
     def learn(self, decision: Decision, label: float | None, cost: float | None) -> None:

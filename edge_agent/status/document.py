@@ -63,6 +63,21 @@ class Levels(Struct):
     curve: Curve | None
 
 
+class Learning(Struct):
+    """How many answers have been learned, how many are still held, and their classes."""
+
+    answers: int
+    kept: int
+    classes: dict[str, int]
+
+
+class Stretch(Struct):
+    """Some consecutive decisions, and the share of them that the server answered."""
+
+    samples: int
+    offload_share: float
+
+
 class Status(Struct, kw_only=True):
     """All that an operator can see. It is saved with the state, so a new key needs a default."""
 
@@ -90,6 +105,8 @@ class Status(Struct, kw_only=True):
     dropped_frames: int
     dropped_results: dict[str, int]
     unmatched_labels: dict[str, int] = {}
+    learning: Learning | None = None
+    offloads_over_time: list[Stretch] = []
     changes: list[Change]
     recent: list[RecentResult]
     levels: Levels

@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from edge_agent.policy.base import LEVELS, Costs, Decision, Report
 from edge_agent.policy.fixed import first_positive_level
-from edge_agent.records import Outcome, Result
+from edge_agent.records import Outcome
 
 BAND_EDGES = (0.01, 0.05, 0.18, 0.5, 0.82, 0.95, 0.99)
 """Samples are grouped by their expected chance of being positive (many classes: right)."""
@@ -94,7 +94,8 @@ class Period(Struct):
     def start(cls, policy: str, costs: Costs) -> Self:
         return cls(policy, costs, first_positive_level(costs))
 
-    def add(self, result: Result, decision: Decision, target: float | None) -> None:
+    def add(self, outcome: Outcome, decision: Decision) -> None:
+        result, target, plain = outcome.result, outcome.target, outcome.plain
         span = self.spans[-1]
         if span.samples >= self.span_samples:
             span = self._next_span()
@@ -105,7 +106,10 @@ class Period(Struct):
             expected = (level + 0.5) / LEVELS
         else:
             expected, self.has_risk = 1 - risk if positive else risk, True
-        model_said = level >= self.first_positive
+        model_said = (plain.level if plain else level) >= self.first_positive
+        if plain and not self.costs.binary:
+            # The plain model "says positive" where it would be right just if the learner is.
+            model_said = (plain.local_label == result.label) == (target != 0)
         if result.decided_by == "server":
             span.offloads += 1
             span.channel_cost += result.cost or 0.0
@@ -203,7 +207,7 @@ class Ledger(Struct):
             self.errors += 1
         if decision:
             self.traffic[decision.level] += 1
-            self.period.add(result, decision, outcome.target)
+            self.period.add(outcome, decision)
 
 
 class Snapshot(NamedTuple):

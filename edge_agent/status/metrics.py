@@ -38,6 +38,8 @@ def _gauges(status: Status) -> Iterator[Metric]:
     }.items():
         caps = {(cap.unit, cap.period): getattr(cap, figure) for cap in status.budget}
         yield _gauge(f"budget_{figure}", meaning, caps, "unit", "period")
+    if learning := status.learning:
+        yield _gauge("learned_answers", "Answers that the device has learned", learning.answers)
     if link := status.link:
         states = {state: state == link.state for state in _LINK_STATES}
         yield _gauge("link_state", "1 for the link's present state", states, "state")

@@ -8,10 +8,10 @@ from msgspec.structs import astuple
 
 from edge_agent.formats.escaping import first_few, printable
 from edge_agent.records import Result
-from edge_agent.status.document import CapStatus, Disagreement, Status
+from edge_agent.status.document import CapStatus, Disagreement, Status, Stretch
 from edge_agent.status.ledger import COUNTS
 
-RECENT_SHOWN = 5
+RECENT_SHOWN, CLASSES_SHOWN, STRETCHES_SHOWN = 5, 12, 8
 CURVE_LEVELS = (0, 32, 64, 96, 128, 160, 192, 224, 255)
 
 
@@ -45,6 +45,7 @@ def unmatched(status: Status) -> list[str]:
 def describe(status: Status) -> str:
     sections = {
         "Samples": _samples(status),
+        "Learning": _learning(status),
         "Cost": _cost(status),
         "Disagreement": _disagreement(status.disagreement),
         "Link": _link(status),
@@ -74,6 +75,24 @@ def _samples(status: Status) -> Iterator[str]:
     if counts := answer_counts(status):
         yield counts
     yield from losses(status) + unmatched(status)
+
+
+def _learning(status: Status) -> Iterator[str]:
+    if learning := status.learning:
+        yield f"{learning.answers:,} answers learned, {learning.kept:,} of them kept"
+        classes = [f"{name} {count:,}" for name, count in learning.classes.items()]
+        if classes:
+            yield ", ".join(classes[:CLASSES_SHOWN]) + ", ..." * (len(classes) > CLASSES_SHOWN)
+    if len(stretches := status.offloads_over_time) > 1:
+        yield "offloaded, from first to last: " + " ".join(map("{:.0%}".format, _fewer(stretches)))
+
+
+def _fewer(stretches: list[Stretch]) -> Iterator[float]:
+    """The shares offloaded, joined until they fit on a line."""
+    step = -(-len(stretches) // STRETCHES_SHOWN)
+    for start in range(0, len(stretches), step):
+        joined = stretches[start : start + step]
+        yield sum(s.samples * s.offload_share for s in joined) / sum(s.samples for s in joined)
 
 
 def _cost(status: Status) -> Iterator[str]:

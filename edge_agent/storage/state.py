@@ -13,11 +13,13 @@ from edge_agent.errors import ConfigError
 from edge_agent.policy import Policy
 from edge_agent.status.document import Status
 from edge_agent.status.ledger import Ledger, Snapshot
+from edge_agent.storage.replace import replace_file
 from edge_agent.storage.store import DamagedError, Store
+from edge_agent.system.logs import WarnOnce
 
 log = logging.getLogger(__name__)
 
-STATE_FILE = "state.json"
+STATE_FILE, ANSWERS_FILE = "state.json", "answers.npz"
 MAX_SET_ASIDE = 5
 _PARTS = {"model": "the model, its labels or its preprocessing", "task": "the task"}
 
@@ -47,7 +49,7 @@ class StateFolder:
     """The state folder: who may use it, what it holds, and whose learning that is."""
 
     def __init__(self, path: Path, identity: dict[str, str], *, is_demo: bool = False) -> None:
-        self.path = path
+        self.path, self.identity, self._warn = path, identity, WarnOnce(__name__)
         try:
             path.mkdir(parents=True, exist_ok=True)
             # The folder itself is locked: that needs no free space, and ends with the process.
@@ -83,6 +85,28 @@ class StateFolder:
         saved.policies[snapshot.ledger.period.policy] = snapshot.policy_state
         saved.ledger, saved.status = snapshot.ledger, msgspec.to_builtins(status)
         return self._store.write(msgspec.to_builtins(saved))
+
+    def restore_answers(self, unpack: Callable[[bytes], None]) -> None:
+        """Hand over the learner's file, if any. `unpack` raises ValueError to refuse it."""
+        path = self.path / ANSWERS_FILE
+        try:
+            unpack(path.read_bytes())
+        except FileNotFoundError:
+            pass
+        except PermissionError as error:
+            raise ConfigError(f"cannot read {path}: run as the user who owns it") from error
+        except (OSError, ValueError) as error:
+            log.warning("the answers in %s are unusable (%s): learning afresh", path, error)
+
+    def save_answers(self, content: bytes) -> bool:
+        """Return whether they reached the disk. They describe samples, so they are private."""
+        try:
+            replace_file(self.path / ANSWERS_FILE, content, mode=0o640)
+        except OSError as error:
+            self._warn("cannot save the learned answers (%s): carrying on", error.strerror)
+            return False
+        self._warn.clear()
+        return True
 
     def close(self) -> None:
         os.close(self._lock)
@@ -126,7 +150,7 @@ class StateFolder:
             with contextlib.suppress(DamagedError, OSError):
                 store = Store(folder / STATE_FILE)
                 if (saved := read_saved(store)) and saved.identity == identity:
-                    store.move_to(self.path)
+                    store.move_to(self.path, ANSWERS_FILE)
                     shutil.rmtree(folder, ignore_errors=True)
                     log.info("carrying on from the state set aside for this model and task")
                     return saved
@@ -141,7 +165,7 @@ class StateFolder:
         older = self._folders_aside()
         folder = self.path / f"set-aside.{max(map(_number, older), default=0) + 1}"
         try:
-            self._store.move_to(folder)
+            self._store.move_to(folder, ANSWERS_FILE)
         except OSError as error:
             log.warning("%s, and the old state cannot be set aside: %s", why, error.strerror)
             return

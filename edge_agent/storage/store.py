@@ -64,9 +64,10 @@ class Store:
         self._latest_is_damaged = False
         return True
 
-    def move_to(self, folder: Path) -> None:
+    def move_to(self, folder: Path, companion: str) -> None:
+        """Move both copies, and first the file of this name that belongs with them."""
         folder.mkdir(parents=True, exist_ok=True)
-        for path in (self._previous, self.path):
+        for path in (self.path.with_name(companion), self._previous, self.path):
             if path.exists():
                 path.replace(folder / path.name)
 

@@ -100,7 +100,7 @@ def test_the_servers_spelling_is_matched_or_else_shown(tmp_path, name, is_matche
         is_coat = clothes()[1][int(handler.headers["X-Sample-Id"][:4])]
         reply({"label": name if is_coat else "other", "channel_cost": 0.1})(handler)
 
-    options = ["--model", "fashion-small", "--policy", "always-offload", "--deadline", 60]
+    options = ["--model", "fashion-small", "--policy", "always-offload", "--in-flight", 1]
     with MockServer(answer) as server:
         done = run_agent(*options, "--source", fill_folder(tmp_path, 40), "--server", server.url)
     coats = clothes()[1][:40].sum()

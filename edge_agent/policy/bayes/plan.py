@@ -51,6 +51,7 @@ class Plan:
         value = label_value(posterior, outlook.traffic, costs, outlook.price, removable)
 
         self.chance: list[float] = chance.tolist()
+        self.removable: list[float] = removable.tolist()
         self.variance: list[float] = posterior.variance.tolist()
         # Where a miss is dear, the prior's doubt alone would make every level positive.
         models_own = np.arange(LEVELS) >= first_positive_level(costs)

@@ -8,12 +8,22 @@ from typing import Any
 import numpy as np
 
 from edge_agent.policy import saved
-from edge_agent.policy.base import LEVELS, Action, Change, Costs, Curve, Decision, Policy, Report
+from edge_agent.policy.base import (
+    LEVELS,
+    Action,
+    Advice,
+    Change,
+    Costs,
+    Curve,
+    Decision,
+    Policy,
+    Report,
+)
 from edge_agent.policy.bayes.bursts import Bursts
 from edge_agent.policy.bayes.change import LabelWatch
 from edge_agent.policy.bayes.classes import ClassOffsets
 from edge_agent.policy.bayes.curve import CurveModel, Label
-from edge_agent.policy.bayes.explore import coin_toss_cost
+from edge_agent.policy.bayes.explore import coin_toss_cost, prospect_of
 from edge_agent.policy.bayes.pacing import Pacer
 from edge_agent.policy.bayes.plan import Outlook, Plan
 from edge_agent.policy.bayes.price import PriceTracker, ServerSkill
@@ -40,6 +50,8 @@ SETTLED_ROUNDS = 5000
 CLASS_LESSON = 0.05
 """About a quarter of the share of a class's samples within one unit of log-odds of a threshold."""
 LARGE_OFFSET = 2.0
+MIN_SURPRISE = 0.002
+"""However sure a learner is, a label has at least this chance of contradicting it."""
 MAX_COST = 1e9
 CHANGES_KEPT = 8
 CHANGE_KINDS = ("scene", "labels", "cost")
@@ -94,11 +106,7 @@ class HiBayes(Policy):
         return round(share * 1e12) / 1e12 if share < MAX_COST else MAX_COST
 
     def decide(self, level: int, predicted: int = 0) -> Decision:
-        self._round += 1
-        self._block.append(level)
-        if len(self._block) >= BLOCK:
-            self._end_block()
-        plan = self._plan
+        plan, novelty = self._begin_round(level)
         # With many classes, a sample takes the row of the level that its class makes it worth.
         if self.costs.binary:
             row, offset, lesson = level, 0.0, plan.lesson[level]
@@ -108,23 +116,52 @@ class HiBayes(Policy):
             spread = plan.risk[row] * (1 - plan.risk[row]) * variance
             lesson = plan.lesson[row] + CLASS_LESSON * plan.outlook.horizon * share * spread**2
         self._traffic.counts[row] += 1
-        saving, novelty = plan.saving[row], self._bursts.novelty(level)
+        saving, positive, risk = plan.saving[row], plan.positive[row], plan.risk[row]
+        asks, reason, chance = self._choose(
+            saving, lesson, plan.audit[row], plan.unsure[row], novelty
+        )
+        ticket = (row, novelty, offset, saving <= 0, None) if asks else None
+        return Decision(asks, positive, reason, level, predicted, chance, risk, ticket)
+
+    def decide_on_advice(self, level: int, predicted: int, advice: Advice) -> Decision:
+        """A learner's levels move as it learns, so its own calibration stands in for the curve."""
+        plan, novelty = self._begin_round(advice.model_level)
+        self._traffic.counts[level] += 1
+        positive, risk, unsure, saving, lesson, audit = prospect_of(
+            advice, self._relative, plan.outlook.price, plan.removable[level]
+        )
+        asks, reason, chance = self._choose(
+            saving, lesson, audit + plan.audit[level], unsure, novelty
+        )
+        ticket = (level, novelty, 0.0, saving <= 0, advice) if asks else None
+        return Decision(asks, positive, reason, level, predicted, chance, risk, ticket)
+
+    def _begin_round(self, model_level: int) -> tuple[Plan, float]:
+        """Return the plan, and the chance that this sample's subject was never offloaded."""
+        self._round += 1
+        self._block.append(model_level)
+        if len(self._block) >= BLOCK:
+            self._end_block()
+        return self._plan, self._bursts.novelty(model_level)
+
+    def _choose(
+        self, saving: float, lesson: float, audit: float, unsure: bool, novelty: float
+    ) -> tuple[bool, str, float]:
+        """Whether to offload, the reason, and the chance that it had."""
         worth = saving + lesson * novelty
         if saving > 0:
             chance, if_sent, if_kept = self._pacer.admit(worth), "uncertain", "budget"
         elif worth > 0 and self._unanswered < PATIENCE:
             chance, if_sent, if_kept = self._pacer.admit(worth), "exploring", "budget"
         else:
-            chance = plan.audit[row] * self._watch.suspicion * novelty * self._pacer.audit_factor
+            chance = audit * self._watch.suspicion * novelty * self._pacer.audit_factor
             chance, if_sent = chance if chance < 1 else 1.0, "audit"
-            if_kept = "unprofitable" if plan.unsure[row] else "confident"
-        positive, risk = plan.positive[row], plan.risk[row]
+            if_kept = "unprofitable" if unsure else "confident"
         if self._random.random() >= chance:
-            return Decision(False, positive, if_kept, level, predicted, chance, risk)
+            return False, if_kept, chance
         self._bursts.mark_asked()
         self._unanswered += 1
-        ticket = (row, novelty, offset, saving <= 0)
-        return Decision(True, positive, if_sent, level, predicted, chance, risk, ticket)
+        return True, if_sent, chance
 
     def learn(self, decision: Decision, label: float | None, cost: float | None) -> None:
         if cost is not None and cost >= 0 and self.costs.offload is None:
@@ -146,9 +183,19 @@ class HiBayes(Policy):
 
     def _learn_label(self, decision: Decision, value: float) -> None:
         self._unanswered = 0
-        row, weight, offset, accepted = decision.ticket or (decision.level, 1.0, 0.0, True)
+        row, weight, offset, accepted, advice = decision.ticket or (
+            decision.level,
+            1,
+            0,
+            True,
+            None,
+        )
         label, chance = Label(row, value, weight), self._plan.chance[row]
-        since_change = self._watch.add(label, chance, accepted)
+        foreseen = chance
+        if advice:
+            slip = max(advice.server_error, MIN_SURPRISE)
+            foreseen = advice.chance + slip * (1 - 2 * advice.chance)
+        since_change = self._watch.add(label, foreseen, accepted)
         if since_change is None:
             self._curve.add(label)
         else:
@@ -157,7 +204,7 @@ class HiBayes(Policy):
                 self._curve.add(later)
         if self.costs.binary:
             self._skill.add(row, decision.positive, value, weight)
-        else:
+        elif not advice:
             self._classes.add(decision.predicted, offset, chance, value, weight)
         information = (chance * (1 - chance) + (value - chance) ** 2) / 2
         self._news += weight * information * self._plan.variance[row]

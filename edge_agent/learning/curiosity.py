@@ -1,0 +1,65 @@
+"""What an answer is worth to the learner, beyond settling its own sample."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_agent.learning.metric import Floats
+
+LESSON, FIRST_LESSON = 0.35, 0.4
+LESSON_BY_NOISE, LESSON_BY_NOVELTY = 0.2, 0.7
+AUDIT, AUDIT_FOR_STRANGERS = 0.007, 0.3
+AUDIT_BY_NOVELTY, AUDIT_BY_DRIFT = 0.45, 3.0
+FEW_ANSWERS = 3.0
+RECENT_SAMPLES, USUAL_SAMPLES = 7, 100
+MAX_DRIFT = 2.0
+
+
+class Traffic(NamedTuple):
+    """What the samples tell without an answer: how many came, and how unfamiliar they were."""
+
+    samples: int = 0
+    usual_log_variance: float = 0.0
+    drift: float = 0.0
+    """How far the last few were above the usual. A moved camera shows here within a few frames."""
+
+    def after(self, variances: Floats) -> "Traffic":
+        samples, usual, drift = self
+        for log_variance in np.log(variances).tolist():
+            usual += (log_variance - usual) * max(1 / USUAL_SAMPLES, 3 / (samples + 3))
+            drift += (log_variance - usual - drift) / RECENT_SAMPLES
+            samples += 1
+        return Traffic(samples, usual, drift)
+
+
+def lessons(doubt: Floats, novelty: Floats, noise: float, samples: int, answers: int) -> Floats:
+    """Per sample, the errors that its answer should save on later ones.
+
+    An answer teaches more if the sample is doubtful or novel, if each answer has to serve many
+    samples, and if answers follow a rule that can be learned.
+    """
+    samples_an_answer = (samples + 100) / (answers + 20)
+    scale = LESSON * math.sqrt(samples_an_answer / 5) * (0.02 / noise) ** LESSON_BY_NOISE
+    lesson = scale * doubt * np.exp(LESSON_BY_NOVELTY * novelty) + FIRST_LESSON / (1 + answers)
+    return np.asarray(lesson, np.float32)
+
+
+def audit_rates(novelty: Floats, strangers: float, traffic: Traffic) -> Floats:
+    """Per sample, how often to ask anyway, if an offload costs a tenth of an error.
+
+    What has not happened in n samples happens next with a chance of about 1 / n, and the cheapest
+    rate of checking for it goes as the root of that.
+    """
+    rate = (AUDIT + AUDIT_FOR_STRANGERS * strangers) * math.sqrt(100 / (traffic.samples + 50))
+    rate *= math.exp(AUDIT_BY_DRIFT * min(max(traffic.drift, 0), MAX_DRIFT))
+    return np.asarray(rate * np.exp(AUDIT_BY_NOVELTY * novelty), np.float32)
+
+
+def strangers(answers_by_class: Floats, expected_classes: int) -> float:
+    """The share of the classes to be expected that have had few answers, or none."""
+    if not expected_classes:
+        # A model's classes need not all turn up, but nobody classifies a stream of just one.
+        return float(len(answers_by_class) == 1)
+    missing = max(expected_classes - len(answers_by_class), 0)
+    return float(missing + np.exp(-answers_by_class / FEW_ANSWERS).sum()) / expected_classes

@@ -1,0 +1,186 @@
+"""Joins the head, its calibration and its memory into one forecast for each sample."""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from edge_agent.learning import curiosity, memory
+from edge_agent.learning.calibration import Calibration, evidence
+from edge_agent.learning.head import Answer, Head, Key, Scores
+from edge_agent.learning.metric import Features, Floats, Metric
+
+UNLISTED_CLASSES = 0.2
+"""The prior chance of a class that is on no list, before it fades with the number of answers."""
+UNEXPECTED_CLASSES = 0.15
+"""A stream shows few of a model's classes, so those without an answer get this much of its vote."""
+ROUNDED_AWAY = 0.002
+"""At least this much probability is spread over the model's classes, since 8 bits hide it."""
+SLIP_DISCOUNT = 0.7
+"""How far an answer that is surely a slip gives way to the forecast."""
+REFIT_GROWTH = 1.25
+ANSWERS_TO_TUNE_ON = 256
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """All that has been learned. A new answer makes a new one, so it is safe to read."""
+
+    head: Head
+    calibration: Calibration = field(default_factory=Calibration)
+    answers: int = 0
+    """How many have been learned, the forgotten ones included."""
+    counts: Counter[Key] = field(default_factory=Counter)
+    """The same for each class or side that the head still knows."""
+    refit_at: int = 2
+
+
+class Forecast(NamedTuple):
+    """What the learner makes of some samples. Each array has a row for each sample."""
+
+    candidates: list[Key]
+    """The classes that have answers."""
+    evidence: Floats
+    chances: Floats
+    shares: Floats
+    """Those three have one more column, for all other classes. This is the share of the answers."""
+    best_other: list[Key]
+    best_other_chance: Floats
+    """The likeliest of those other classes, by the model."""
+    head_keys: list[Key]
+    scores: Scores
+    lessons: Floats
+    audit_rates: Floats
+    server_error: float
+    """The chance that the server's answer is wrong."""
+
+
+class Learner:
+    """Learns which of `classes`, or which other key of the same type, a sample belongs to.
+
+    Keys of another type are only scored. `expected` says that every one of the classes should turn
+    up. Any thread may call it, and `forecast` never waits for `learn`.
+
+    >>> learner = Learner(["ripe", "green"], [1, 1], np.float32, expected=True)
+    >>> samples, model = np.array([[9, 1], [1, 9]] * 5, np.float32), np.full((1, 2), 0.5)
+    >>> for sample, name in zip(samples[:, None], ["ripe", "green"] * 5):
+    ...     learner.learn(sample, {name: 1}, learner.forecast(sample, model))
+    >>> forecast = learner.forecast(np.array([[2, 8]], np.float32), model)
+    >>> forecast.candidates[forecast.chances.argmax()]
+    'green'
+    """
+
+    def __init__(
+        self, classes: Sequence[Key], view_sizes: Sequence[int], dtype: DTypeLike, *, expected: bool
+    ) -> None:
+        self._classes, self._expected = classes, len(classes) * expected
+        self._places = {key: place for place, key in reversed([*enumerate(classes)])}
+        self._shape = memory.capacity(sum(view_sizes) * np.dtype(dtype).itemsize), sum(view_sizes)
+        self._learning = threading.Lock()
+        self.knowledge = Knowledge(Head(Metric.even(view_sizes), np.empty(self._shape, dtype)))
+        self.traffic = curiosity.Traffic()
+
+    def forecast(self, samples: Features, model: Floats) -> Forecast | None:
+        """`model` has the model's probability of each class. Before any answer this gives None."""
+        known = self.knowledge
+        head, calibration = known.head, known.calibration
+        if not head.answers:
+            return None
+        columns = self._columns(head)
+        candidates = [head.keys[column] for column in columns]
+        counts = head.totals[columns]
+        shares = counts / counts.sum()
+
+        # The extra column serves every class that the model lacks.
+        others = np.zeros((len(model), len(self._classes) + 1), np.float32)
+        others[:, :-1] = model
+        others += np.maximum(1 - others.sum(axis=1, keepdims=True), ROUNDED_AWAY) / model.shape[1]
+        places = [self._places.get(key, -1) for key in candidates]
+        prior = others[:, [*places, -1]]
+        others[:, [*places, -1]] = 0
+        prior[:, -1] = others.sum(axis=1) + UNLISTED_CLASSES / (1 + known.answers)
+
+        scores = head.score(samples)
+        # Threads that race here lose a few samples from a running mean, which does no harm.
+        traffic = self.traffic = self.traffic.after(scores.variance)
+        found = evidence(scores, scores.by_key[:, columns], prior, shares, known.answers)
+        if not self._expected:
+            found[:, -1, 0] += math.log(UNEXPECTED_CLASSES)
+        chances = calibration.chances(found)
+        best_other_chance = chances[:, -1] * others.max(axis=1) / prior[:, -1]
+        doubt = 1 - np.maximum(chances[:, :-1].max(axis=1), best_other_chance)
+        noise, strangers = head.metric.noise, curiosity.strangers(counts, self._expected)
+        return Forecast(
+            candidates=candidates,
+            evidence=found,
+            chances=chances,
+            shares=np.append(shares, np.float32(0)),
+            best_other=[self._classes[place] for place in others.argmax(axis=1).tolist()],
+            best_other_chance=best_other_chance,
+            head_keys=head.keys,
+            scores=scores,
+            lessons=curiosity.lessons(doubt, scores.novelty, noise, traffic.samples, known.answers),
+            audit_rates=curiosity.audit_rates(scores.novelty, strangers, traffic),
+            server_error=calibration.slip_rate * float(1 - shares @ shares),
+        )
+
+    def learn(
+        self, sample: Features, answer: Answer, forecast: Forecast | None = None, row: int = 0
+    ) -> None:
+        """Take the answer to one sample, with the `row` of the forecast that was made for it."""
+        with self._learning:
+            known = self.knowledge
+            head, calibration = known.head, known.calibration
+            if forecast:
+                told = self._by_candidate(answer, forecast.candidates)
+                answer = _discounted(answer, told, forecast, row, calibration)
+                calibration = calibration.after(forecast.evidence[row], told, forecast.shares)
+            if not head.has_room_for(answer):
+                head = self._refitted(head, memory.thinned(head.answers, len(head.room)))
+            head, refit_at = head.extended(sample, [answer]), known.refit_at
+            if (answers := known.answers + 1) >= refit_at:
+                head = self._refitted(head, dict(enumerate(head.answers)))
+                refit_at = int(answers * REFIT_GROWTH)
+            counts = Counter({key: known.counts[key] for key in head.keys})
+            counts[memory.main_key(answer)] += 1
+            self.knowledge = Knowledge(head, calibration, answers, +counts, refit_at)
+
+    def _columns(self, head: Head) -> list[int]:
+        kind = type(self._classes[0])
+        return [column for column, key in enumerate(head.keys) if type(key) is kind]
+
+    def _by_candidate(self, answer: Answer, candidates: list[Key]) -> Floats:
+        """A side's chance is taken as it is given. Of many classes, the server's choice counts."""
+        if type(main := memory.main_key(answer)) is not bool:
+            answer = {main: 1}
+        told = [answer.get(key, 0.0) for key in candidates]
+        return np.array([*told, max(1 - sum(told), 0)], np.float32)
+
+    def _refitted(self, head: Head, staying: dict[int, Answer]) -> Head:
+        """A new head of the answers at these places, under a metric tuned to the latest."""
+        places, room = list(staying), head.room
+        latest = places[-ANSWERS_TO_TUNE_ON:]
+        metric = head.metric.tuned_to(room[latest], head.targets[self._columns(head)].T[latest])
+        # Readers may still hold the old head, so its samples cannot be moved where they lie.
+        if len(places) < len(head.answers):
+            room = np.empty_like(room)
+            head.room.take(places, axis=0, out=room[: len(places)], mode="clip")
+        return Head(metric, room).extended(room[: len(places)], list(staying.values()))
+
+
+def _discounted(
+    answer: Answer, told: Floats, forecast: Forecast, row: int, calibration: Calibration
+) -> Answer:
+    """The answer, moved towards the forecast as far as it is likely to be a slip."""
+    chances = forecast.chances[row]
+    doubt = SLIP_DISCOUNT * float(told @ calibration.slip_chance(chances, forecast.shares))
+    discounted = {key: (1 - doubt) * share for key, share in answer.items()}
+    if doubt > 0.01:
+        likeliest = forecast.candidates[chances[:-1].argmax()]
+        discounted[likeliest] = discounted.get(likeliest, 0) + doubt
+    return discounted

@@ -1,0 +1,41 @@
+"""The classes that a user names, in place of the model's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edge_agent.errors import ConfigError
+from edge_agent.model.names import Vocabulary
+from edge_agent.model.outputs import Probabilities
+
+MAX_CLASSES = 200
+
+
+class ChosenClasses:
+    """Some of the model's classes, new ones, or both."""
+
+    def __init__(self, names: Sequence[str], model_labels: Sequence[str]) -> None:
+        self.labels = tuple(dict.fromkeys(name.strip() for name in names))
+        if len(self.labels) < 2 or not all(self.labels):
+            raise ConfigError(
+                "--classes needs two names or more, none of them empty: write --classes cat dog, "
+                "or in YAML classes: [cat, dog]"
+            )
+        if len(self.labels) > MAX_CLASSES:
+            raise ConfigError(f"--classes takes at most {MAX_CLASSES} names: join some of them")
+        vocabulary = Vocabulary(model_labels, {})
+        self._owners = np.full(len(model_labels), len(self.labels))
+        for place, name in enumerate(self.labels):
+            self._owners[list(vocabulary.find(name))] = place
+        self._is_new = ~np.isin(np.arange(len(self.labels)), self._owners)
+        self.new = [name for name, is_new in zip(self.labels, self._is_new, strict=True) if is_new]
+
+    def read(self, probabilities: Probabilities) -> Probabilities:
+        """New classes share what the model gives to none of the others."""
+        sums = np.bincount(self._owners, probabilities, len(self.labels) + 1)
+        chances = sums[:-1].astype(np.float32)
+        if self.new:
+            chances[self._is_new] = max(1 - chances.sum(), 0) / len(self.new)
+        else:
+            chances += 1 / 512  # An 8-bit zero may hide this much.
+        return np.asarray(chances / chances.sum(), np.float32)
