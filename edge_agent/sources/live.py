@@ -1,5 +1,6 @@
 import logging
 import os
+import ssl
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -9,6 +10,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import mask_secrets
 from edge_agent.records import Picture, Sample
 from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source, sample_from
@@ -19,15 +21,23 @@ log = logging.getLogger(__name__)
 STALL_S = 10.0
 FIRST_RETRY_S = 0.5
 LAST_RETRY_S = 15.0
+THREAD = "camera"
 
 Frame: TypeAlias = bytes | Callable[[], Picture]
 """A JPEG, or a way to get the pixels, whose cost is paid only for frames that are taken."""
-Connection: TypeAlias = Generator[Frame | None, None, None]
-"""Frames until the camera fails. It yields None whenever it has been waiting or got no frame."""
+Connection: TypeAlias = Generator[Frame | float | None, None, None]
+"""Frames until the camera fails. It yields None whenever it has been waiting or got no frame.
+
+A camera that is polled also yields the seconds until its next picture is due.
+"""
 
 
 class CameraError(Exception):
     """The camera cannot be read just now."""
+
+
+class LoginRefused(CameraError):
+    """The camera wants another user or password."""
 
 
 class LiveSource(Source):
@@ -49,7 +59,7 @@ class LiveSource(Source):
         self._change = threading.Condition()
         self._closed = threading.Event()
         self._warn = WarnOnce(__name__)
-        self._reader = threading.Thread(target=self._keep_reading, name="camera", daemon=True)
+        self._reader = threading.Thread(target=self._keep_reading, name=THREAD, daemon=True)
         self._reader.start()
 
     def __iter__(self) -> Iterator[Sample]:
@@ -87,7 +97,7 @@ class LiveSource(Source):
             except Exception as error:  # Whatever went wrong, this thread must try again.
                 if not self._closed.is_set():
                     # A refused password may follow a refused connection, so each reason is said.
-                    why = mask_secrets(str(error) or type(error).__name__)
+                    why = mask_secrets(_reason(error))
                     message = "no pictures from the camera %s (%s): still trying"
                     self._warn(message, self._name, why, cause=why)
             if self._arrived > arrived_before:
@@ -106,9 +116,14 @@ class LiveSource(Source):
                     if time.monotonic() - last_frame_at > (STALL_S if count else 3 * STALL_S):
                         raise CameraError("it has stopped sending pictures")
                     continue
+                if isinstance(frame, float):
+                    if self._closed.wait(frame):
+                        return
+                    last_frame_at = time.monotonic()
+                    continue
                 count, last_frame_at = count + 1, time.monotonic()
                 self._offer(frame)
-                # A snapshot URL gives one frame a connection, and should not fill the log.
+                # A camera that fails after each first frame should not fill the log.
                 if count == 2 and self._warn.clear():
                     log.info("the camera %s is sending pictures", self._name)
         raise CameraError("the stream ended")
@@ -119,3 +134,13 @@ class LiveSource(Source):
             self.dropped += self._newest is not None
             self._newest = (self._arrived, time.time(), frame)
             self._change.notify()
+
+
+def _reason(error: BaseException) -> str:
+    """The first cause, since the errors that libraries wrap around it quote the URL."""
+    ours = CameraError | ConfigError
+    while not isinstance(error, ours) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted: {error.verify_message}: see --camera-ca-file"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

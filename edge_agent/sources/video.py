@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,8 @@ from edge_agent.formats.escaping import name_as_id
 from edge_agent.records import Sample
 from edge_agent.sources import live
 from edge_agent.sources.base import FrameRate, Idle, Source, sample_from
-from edge_agent.sources.live import CameraError, Connection, Frame
+from edge_agent.sources.live import CameraError, Connection, Frame, LoginRefused
+from edge_agent.sources.trust import Trust
 
 if TYPE_CHECKING:
     import av
@@ -26,6 +28,8 @@ else:
 
 # FFmpeg's messages quote URLs, passwords and all.
 av.logging.set_level(None)
+# Whether the TLS options apply is known only after any redirect.
+warnings.filterwarnings("ignore", "The demuxer did not use")
 
 # Before version 19, which lacks this option, PyAV refuses a file whose title is not UTF-8.
 _ANY_METADATA: dict[str, Any] = (
@@ -67,7 +71,7 @@ class VideoFile(Source):
             sample_id = f"{self._name}#{index + 1}"
             if isinstance(frame, str):
                 yield Sample(sample_id, error=f"the video is damaged here: {frame}")
-            elif self._rate.take(index / self._own_fps if frame.pts is None else frame.time):
+            elif self._rate.take(index / self._own_fps if frame.time is None else frame.time):
                 yield sample_from(sample_id, partial(_upright_rgb, frame, converter))
             elif index % 10 == 0:
                 self._idle()
@@ -87,16 +91,21 @@ class VideoFile(Source):
             yield str(error.strerror)
 
 
-def camera_frames(address: str) -> Connection:
-    """One connection to a V4L2 device or a URL."""
+def camera_frames(
+    address: str, trust: Trust, fetch: Callable[..., Any] | None = None
+) -> Connection:
+    """One connection to a V4L2 device or a URL. `fetch` opens URLs in FFmpeg's place."""
     converter = av.video.reformatter.VideoReformatter()
+    is_device = address.startswith("/")
     try:
-        with _open_device(address) if address.startswith("/") else _open_url(address) as container:
+        with _open_device(address) if is_device else _open_url(address, trust, fetch) as container:
             stream = _video_stream(container)
             while True:
                 try:
                     # Every stream is read, so that sound without pictures counts as a stall.
-                    for packet in container.demux():
+                    for packet in (
+                        map(_copied, container.demux()) if is_device else container.demux()
+                    ):
                         if packet.stream is stream and packet.size:
                             yield from _unpack(packet, converter)
                         yield None
@@ -106,18 +115,24 @@ def camera_frames(address: str) -> Connection:
                     yield None
     except av.error.ExitError:
         raise CameraError("it has stopped answering") from None
+    except (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError) as error:
+        raise LoginRefused(error.strerror) from None
     except av.FFmpegError as error:
         # The full message ends with the URL.
         in_group = ": add the user to the video group" if isinstance(error, PermissionError) else ""
         raise CameraError(f"{error.strerror}{in_group}") from None
 
 
-def _open_url(url: str) -> InputContainer:
+def _open_url(url: str, trust: Trust, fetch: Callable[..., Any] | None) -> InputContainer:
     # Over UDP, a lost packet smears the picture until the next key frame.
     for_rtsp = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
-    options = _QUICK_START | (for_rtsp if url.lower().startswith("rtsp") else {})
+    options = (
+        _QUICK_START | trust.ffmpeg_options(url) | (for_rtsp if url.startswith("rtsp") else {})
+    )
+    if fetch:
+        options["http_persistent"] = "0"  # FFmpeg can reuse only connections of its own.
     container: InputContainer = av.open(
-        url, container_options=options, timeout=live.STALL_S, **_ANY_METADATA
+        url, container_options=options, timeout=live.STALL_S, io_open=fetch, **_ANY_METADATA
     )
     return container
 
@@ -131,6 +146,19 @@ def _open_device(path: str) -> InputContainer:
     return open_with(container_options=options)
 
 
+def _copied(packet: av.Packet[Any]) -> av.Packet[Any]:
+    """A device's packet, and any raw frame made from it, points into the driver's buffers.
+
+    Closing frees those (`mmap_close` in FFmpeg's libavdevice/v4l2.c). Even letting go of the
+    packet after that writes to freed memory, so no variable may hold the original.
+    """
+    copy: av.Packet[Any] = av.Packet(packet.size)
+    if packet.size:
+        copy.update(packet)
+    copy.stream, copy.is_corrupt = packet.stream, packet.is_corrupt
+    return copy
+
+
 def _video_stream(container: InputContainer) -> av.VideoStream:
     stream = container.streams.best("video")
     if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
@@ -141,7 +169,7 @@ def _video_stream(container: InputContainer) -> av.VideoStream:
 def _unpack(packet: av.Packet[Any], converter: VideoReformatter) -> Iterator[Frame]:
     if packet.is_corrupt:
         return
-    if packet.stream.codec_context.name == "mjpeg":
+    if packet.stream and packet.stream.codec_context.name == "mjpeg":
         # Left encoded, a dropped frame costs nothing, and a taken one is decoded at reduced size.
         yield bytes(packet)
         return
@@ -156,5 +184,5 @@ def _upright_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:
         frame = converter.reformat(frame, format="rgb24")
     except av.FFmpegError as error:
         raise SampleError(f"cannot convert the frame's colours: {error.strerror}") from None
-    picture: Image = frame.to_image()  # type: ignore[no-untyped-call]
+    picture: Image = frame.to_image()
     return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture

@@ -13,6 +13,8 @@ NETLINK_KOBJECT_UEVENT = 15
 socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_KOBJECT_UEVENT).close()
 if grp.getgrnam("video").gr_gid not in os.getgroups():
     sys.exit("not in the video group")
+if "--list-cameras" in sys.argv:
+    sys.exit()
 camera = Path("/rig/frame.jpg")
 while camera.exists():
     sys.stdout.buffer.write(camera.read_bytes())

@@ -1,4 +1,3 @@
-import logging
 import subprocess
 import threading
 import time
@@ -10,28 +9,15 @@ from edge_agent.errors import ConfigError
 from edge_agent.model.images import open_picture
 from edge_agent.sources import live, open_source
 from edge_agent.sources.base import FrameRate
-from edge_agent.sources.cameras import _clean_url
+from edge_agent.sources.cameras import possible_urls
 from support import cameras
-from support.cameras import H264, MjpegCamera, RpicamVid, RtspCamera, encode, needs_ffmpeg, plain
+from support.cameras import H264, MjpegCamera, RtspCamera, encode, needs_ffmpeg, plain
 from support.sampling import Follower, colour_of, picture
 from support.waiting import wait_until
 
 RED, BLUE = pytest.approx((255, 0, 0), abs=6), pytest.approx((0, 0, 255), abs=6)
 either_camera = pytest.mark.parametrize("Camera", [MjpegCamera, RtspCamera])
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch, caplog):
-    monkeypatch.setattr(live, "FIRST_RETRY_S", 0.02)
-    monkeypatch.setattr(live, "LAST_RETRY_S", 0.1)
-    caplog.set_level(logging.INFO, "edge_agent")
-
-
-@pytest.fixture
-def rpicam(tmp_path, monkeypatch):
-    rpicam = RpicamVid(tmp_path / "bin")
-    monkeypatch.setenv("PATH", rpicam.path)
-    return rpicam
+pytestmark = pytest.mark.usefixtures("quick_retries")
 
 
 @needs_ffmpeg
@@ -89,7 +75,7 @@ def test_a_password_works_as_pasted_and_is_never_shown(Camera, caplog, capfd):
     ],
 )
 def test_no_part_of_a_password_is_taken_for_the_host(typed, used):
-    assert _clean_url(typed) == used
+    assert possible_urls(typed)[0] == used
 
 
 def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted():

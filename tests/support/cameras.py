@@ -1,7 +1,9 @@
 """Cameras on loopback, with pictures that a real ffmpeg encodes, and a stand-in rpicam-vid."""
 
 import base64
+import hashlib
 import os
+import re
 import shutil
 import socket
 import socketserver
@@ -40,17 +42,19 @@ def _filming(scene, *output):
 class _Camera(socketserver.ThreadingTCPServer):
     """Use it in a `with` block. It has its port at once, but refuses connections while it is off.
 
-    `scene` applies from the next connection. `login` is "user:password".
+    `scene` applies from the next connection. `login` is "user:password". `tls` is a server's
+    SSLContext.
     """
 
     scheme = ""
 
-    def __init__(self, scene=None, login=None, on=True):
+    def __init__(self, scene=None, login=None, on=True, tls=None, digest=False):
         super().__init__(("127.0.0.1", 0), _Viewer, bind_and_activate=False)
         self.server_bind()
         self.scene = scene or plain()
         self.login = login
-        self.connections = 0
+        self.tls, self.digest = tls, digest
+        self.connections = self.refused_logins = 0
         self._faults = []
         self._on = False
         if on:
@@ -59,7 +63,19 @@ class _Camera(socketserver.ThreadingTCPServer):
     @property
     def url(self):
         login = f"{self.login}@" if self.login else ""
-        return f"{self.scheme}://{login}127.0.0.1:{self.server_address[1]}/stream"
+        scheme = self.scheme + "s" * bool(self.tls)
+        return f"{scheme}://{login}127.0.0.1:{self.server_address[1]}/stream"
+
+    @property
+    def challenge(self):
+        digest = 'Digest realm="camera", nonce="once", qop="auth"'
+        return "WWW-Authenticate: " + (digest if self.digest else 'Basic realm="camera"')
+
+    def get_request(self):
+        connection, address = super().get_request()
+        if self.tls:
+            connection = self.tls.wrap_socket(connection, True, do_handshake_on_connect=False)
+        return connection, address
 
     def switch_on(self):
         self.server_activate()
@@ -82,9 +98,20 @@ class _Camera(socketserver.ThreadingTCPServer):
         self.disconnect()
         self.server_close()
 
-    def admits(self, headers):
-        offered = base64.b64decode(headers.get("authorization", "").removeprefix("Basic "))
-        return self.login is None or offered.decode() == self.login
+    def admits(self, method, headers):
+        if self.login is None or "authorization" not in headers:
+            return self.login is None
+        offered = headers["authorization"]
+        if self.digest:
+            got = dict(re.findall(r'(\w+)="?([^",]*)', offered))
+            secret = _md5(self.login.replace(":", ":camera:", 1))
+            counted = f"once:{got.get('nc')}:{got.get('cnonce')}:auth"
+            request = _md5(f"{method}:{got.get('uri')}")
+            is_right = got.get("response") == _md5(f"{secret}:{counted}:{request}")
+        else:
+            is_right = offered == "Basic " + base64.b64encode(self.login.encode()).decode()
+        self.refused_logins += not is_right
+        return is_right
 
     def relay(self, read, connection):
         stalled, ended = threading.Event(), threading.Event()
@@ -93,6 +120,10 @@ class _Camera(socketserver.ThreadingTCPServer):
         while self._on and not ended.is_set() and (block := read()):
             if not stalled.is_set():
                 connection.sendall(block)
+
+
+def _md5(text):
+    return hashlib.md5(text.encode()).hexdigest()
 
 
 class _Viewer(socketserver.StreamRequestHandler):
@@ -113,17 +144,33 @@ class _Viewer(socketserver.StreamRequestHandler):
         self.wfile.write("\r\n".join([*lines, "", body]).encode())
 
 
-_CHALLENGE = 'WWW-Authenticate: Basic realm="camera"'
+class HttpCamera(_Camera):
+    """Answers each request with the bytes of `reply`, and then hangs up unless told not to."""
 
-
-class MjpegCamera(_Camera):
     scheme = "http"
+    daemon_threads = True
+
+    def __init__(self, scene=None, *, reply=b"", keeps_alive=False, **options):
+        self.reply, self.keeps_alive = reply, keeps_alive
+        self.answers = 0
+        super().__init__(scene, **options)
 
     def serve(self, viewer):
-        _, headers = viewer.read_request()
-        if not self.admits(headers):
-            viewer.reply("HTTP/1.0 401 Unauthorized", _CHALLENGE, "Content-Length: 0")
-            return
+        while (request := viewer.read_request())[0]:
+            if not self.admits(*request):
+                viewer.reply("HTTP/1.0 401 Unauthorized", self.challenge, "Content-Length: 0")
+                return
+            self.answers += 1
+            self.answer(viewer)
+            if not self.keeps_alive:
+                return
+
+    def answer(self, viewer):
+        viewer.wfile.write(self.reply)
+
+
+class MjpegCamera(HttpCamera):
+    def answer(self, viewer):
         viewer.reply("HTTP/1.0 200 OK", "Content-Type: multipart/x-mixed-replace;boundary=ffmpeg")
         with _filming(self.scene, "-pix_fmt", "yuvj420p", "-f", "mpjpeg", "-") as ffmpeg:
             self.relay(ffmpeg.stdout.read1, viewer.connection)
@@ -144,8 +191,8 @@ class RtspCamera(_Camera):
             method, headers = viewer.read_request()
             sequence = f"CSeq: {headers.get('cseq')}"
             accepted = ("RTSP/1.0 200 OK", sequence, "Session: 1")
-            if not self.admits(headers):
-                viewer.reply("RTSP/1.0 401 Unauthorized", sequence, _CHALLENGE)
+            if not self.admits(method, headers):
+                viewer.reply("RTSP/1.0 401 Unauthorized", sequence, self.challenge)
             elif method == "DESCRIBE":
                 viewer.reply(*accepted, f"Content-Length: {len(self._SDP)}", body=self._SDP)
             else:
@@ -173,6 +220,8 @@ _RPICAM_VID = """#!{python}
 import argparse, itertools, os, pathlib, sys, time
 
 here = pathlib.Path(__file__).parent
+if "--list-cameras" in sys.argv:
+    sys.exit(print((here / "listing").read_text()))
 with (here / "calls").open("a") as calls:
     print(os.getpid(), *sys.argv[1:], file=calls)
 parser = argparse.ArgumentParser()
@@ -193,7 +242,7 @@ for count in itertools.count():
 class RpicamVid:
     """Sends its JPEGs round and round. With none, it fails as if no camera were attached.
 
-    Set the environment's PATH to `path` to use it.
+    Set the environment's PATH to `path` to use it. `listing` is the file that --list-cameras shows.
     """
 
     def __init__(self, folder, jpegs=()):
@@ -201,6 +250,8 @@ class RpicamVid:
         self.path = f"{folder}{os.pathsep}{os.environ['PATH']}"
         (folder / "frames").mkdir(parents=True)
         (folder / "calls").touch()
+        self.listing = folder / "listing"
+        self.listing.write_text("No cameras available!")
         (folder / "rpicam-vid").write_text(_RPICAM_VID.format(python=sys.executable))
         (folder / "rpicam-vid").chmod(0o755)
         self.show(jpegs)
@@ -213,6 +264,6 @@ class RpicamVid:
 
     @property
     def calls(self):
-        """The process id and the arguments of each run."""
+        """The process id and the arguments of each run that filmed."""
         lines = (self._folder / "calls").read_text().splitlines()
         return [(int(pid), arguments) for pid, *arguments in map(str.split, lines)]
