@@ -3,13 +3,14 @@
 import os
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
 
-from edge_agent.errors import SampleError
+from edge_agent.errors import ConfigError, SampleError
 from edge_agent.formats.escaping import mask_secrets
+from edge_agent.formats.tables import find_columns
 from edge_agent.formats.text import read_text
 from edge_agent.formats.wire import Info, Reply
 from edge_agent.model.labels import parse_labels
@@ -51,6 +52,20 @@ def each(step: Callable[[Query], Value], queries: Sequence[Query]) -> list[Value
             # A fresh error has no traceback, which would keep the decoded image alive.
             outcomes.append(SampleError(str(error)))
     return outcomes
+
+
+def in_order(features: Mapping[str, float], names: Sequence[str]) -> list[float]:
+    try:
+        return [features[name] for name in names]
+    except KeyError:
+        pass
+    # The agent sends the names as its table spells them.
+    try:
+        places = find_columns(list(features), names)
+    except ConfigError as error:
+        raise SampleError(str(error)) from None
+    values = list(features.values())
+    return [values[place] for place in places]
 
 
 def usable_cores() -> int:

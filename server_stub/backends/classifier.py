@@ -1,10 +1,16 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from edge_agent.errors import ConfigError, SampleError
-from edge_agent.formats.tables import find_columns
+from edge_agent.errors import SampleError
 from edge_agent.formats.wire import Info, Reply
 from edge_agent.model.classifier import Classifier, load_classifier
-from server_stub.backends.base import Backend, Query, each, threads_per_worker, usable_cores
+from server_stub.backends.base import (
+    Backend,
+    Query,
+    each,
+    in_order,
+    threads_per_worker,
+    usable_cores,
+)
 from server_stub.backends.scores import Scorer
 from server_stub.config import ServerSettings
 
@@ -37,20 +43,6 @@ class ClassifierBackend(Backend):
         if isinstance(query.payload, bytes):
             probabilities = self.classifier.classify_picture(query.payload)
         else:
-            values = _in_order(query.payload, self.classifier.features or ())
+            values = in_order(query.payload, self.classifier.features or ())
             probabilities = self.classifier.classify_row(values)
         return self._scorer.reply(probabilities, query.score_tail)
-
-
-def _in_order(features: Mapping[str, float], names: Sequence[str]) -> list[float]:
-    try:
-        return [features[name] for name in names]
-    except KeyError:
-        pass
-    # The agent sends the names as its table spells them.
-    try:
-        places = find_columns(list(features), names)
-    except ConfigError as error:
-        raise SampleError(str(error)) from None
-    values = list(features.values())
-    return [values[place] for place in places]

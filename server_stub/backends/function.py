@@ -10,14 +10,30 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.formats.wire import MAX_LABEL_CHARACTERS, Info, Reply
+from edge_agent.formats.wire import MAX_LABEL_CHARACTERS, ClassName, Info, Reply, Side
 from edge_agent.model.images import open_picture
-from server_stub.backends.base import Backend, Query, describe_failure, each, listed_labels
+from server_stub.backends.base import (
+    Backend,
+    Query,
+    describe_failure,
+    each,
+    in_order,
+    listed_labels,
+)
 from server_stub.backends.scores import Scorer
 from server_stub.config import ServerSettings
+
+
+class _Wants(msgspec.Struct, forbid_unknown_fields=True):
+    """What a function may state in its attribute `wants`."""
+
+    columns: list[str] | None = None
+    labels: list[ClassName] = []
+    picture_size: tuple[Side, Side] | None = None
 
 
 class FunctionBackend(Backend):
@@ -25,18 +41,21 @@ class FunctionBackend(Backend):
 
     def __init__(self, reference: str, settings: ServerSettings) -> None:
         self._function = _load_function(reference)
-        self._labels = listed_labels(settings)
+        wants = _read_wants(self._function, reference)
+        self._labels = listed_labels(settings) or wants.labels
         self._tail = settings.score_tail
         # Few people's functions are safe to call from several threads.
         self.workers = settings.workers or 1
-        self.info = Info(labels=list(self._labels) or None)
+        self.info = Info(self._labels or None, wants.picture_size, features=wants.columns)
         self.description = f"answering with the function {reference}"
 
     def answer(self, queries: Sequence[Query]) -> Sequence[Reply | SampleError]:
         return each(self._call, queries)
 
     def _call(self, query: Query) -> Reply:
-        payload = query.payload
+        payload, columns = query.payload, self.info.features
+        if columns and isinstance(payload, dict):
+            payload = dict(zip(columns, in_order(payload, columns), strict=True))
         outcome = self._function(open_picture(payload) if isinstance(payload, bytes) else payload)
         if inspect.iscoroutine(outcome):
             outcome = asyncio.run(outcome)
@@ -72,6 +91,20 @@ def _name(label: object) -> str:
     if not 0 < len(name) <= MAX_LABEL_CHARACTERS:
         raise ValueError(f"a class name must have 1 to {MAX_LABEL_CHARACTERS} characters")
     return name
+
+
+def _read_wants(function: object, reference: str) -> _Wants:
+    try:
+        stated = msgspec.to_builtins(getattr(function, "wants", {}), enc_hook=lambda v: v.tolist())
+        wants = msgspec.convert(stated, _Wants)
+    except (msgspec.ValidationError, AttributeError) as error:
+        raise ConfigError(
+            f"cannot use {reference}.wants ({error}): give a dict with any of `columns` and "
+            "`labels`, as lists of names, and `picture_size`, as (width, height)"
+        ) from None
+    if wants.columns and wants.picture_size:
+        raise ConfigError(f"{reference} wants both columns and a picture size: remove one")
+    return wants
 
 
 def _load_function(reference: str) -> Callable[[Any], Any]:
