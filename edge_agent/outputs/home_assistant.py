@@ -7,6 +7,13 @@ from importlib.metadata import version
 
 STATUS_TOPIC = "homeassistant/status"
 
+# Home Assistant takes these for the lack of a state (`PAYLOAD_NONE` in its mqtt/sensor.py), and
+# strips ordinary spaces. A zero-width one keeps them names.
+_LABEL_TEMPLATE = (
+    "{{ value_json.label[:255] }}"
+    "{{ '\N{ZERO WIDTH SPACE}' if value_json.label in ('None', 'unknown', 'unavailable') else '' }}"
+)
+
 
 def discovery(topic: str, binary: bool) -> tuple[str, str]:
     """Its topic and its payload. The agent's own topic is the device's identity."""
@@ -16,7 +23,7 @@ def discovery(topic: str, binary: bool) -> tuple[str, str]:
         "label": {
             "platform": "sensor",
             "name": "Label",
-            "value_template": "{{ value_json.label[:255] }}",
+            "value_template": _LABEL_TEMPLATE,
             "json_attributes_topic": f"{topic}/answer",
         }
     }
