@@ -1,14 +1,19 @@
 """Label files, and how their names line up with a model's outputs."""
 
 import ast
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from edge_agent.errors import ConfigError
 
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;=|]\s*|[.)]?\s+(?:-\s+)?)(\S.*)")
 _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
 _COLLECTION = re.compile(r"""\s*[\[{]\s*(["']|\d+\s*:)""")
+_NAMES_KEY = re.compile(r"""^names:|["']names["']\s*:""", re.MULTILINE)
+_UNREADABLE = (ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError)
 _BACKGROUND = ("background", "dummy")
 
 
@@ -22,8 +27,8 @@ def parse_names(text: str) -> list[str]:
 
 def parse_labels(text: str) -> list[str]:
     """Class names in the order of the outputs, from plain or numbered lines."""
-    if _COLLECTION.match(text):
-        return _from_collection(text)
+    if (names := exporter_settings(text).get("names")) or _COLLECTION.match(text):
+        return _from_collection(text, names)
     # A spreadsheet pads its rows with separators.
     lines = parse_names(re.sub(r"(?<![,;])[,;]+(?=\r|$)", "", text, flags=re.MULTILINE))
     matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
@@ -37,6 +42,28 @@ def parse_labels(text: str) -> list[str]:
     if numbers[0] == 0 and 1 in numbers:
         raise ConfigError("the labels' numbers skip or repeat: number them 0, 1, 2 and so on")
     return lines
+
+
+def exporter_settings(text: str) -> dict[str, Any]:
+    """The mapping in which Ultralytics keeps `names`, as JSON, Python or YAML. Else nothing."""
+    if _NAMES_KEY.search(text):
+        import yaml
+
+        for parse in (json.loads, ast.literal_eval, lambda text: yaml.load(text, yaml.BaseLoader)):
+            with suppress(*_UNREADABLE, yaml.YAMLError):
+                if isinstance(settings := parse(text), dict):
+                    return settings
+    return {}
+
+
+def readable_labels(ids: tuple[str, ...], text: str) -> tuple[str, ...]:
+    """The names that a second file gives the classes. Where it fails to, they keep their ids."""
+    lines = [line.strip() for line in text.splitlines()]
+    if len(lines) == len(ids) and not all(lines):
+        return tuple(name or class_id for name, class_id in zip(lines, ids, strict=True))
+    with suppress(ConfigError):
+        return align_labels(parse_labels(text), len(ids))
+    return ids
 
 
 def align_labels(labels: Sequence[str], classes: int) -> tuple[str, ...]:
@@ -54,16 +81,16 @@ def align_labels(labels: Sequence[str], classes: int) -> tuple[str, ...]:
     raise ConfigError(f"it has {classes} classes but there {count}: {remedy}")
 
 
-def _from_collection(text: str) -> list[str]:
+def _from_collection(text: str, names: Any) -> list[str]:
     """A list of names, or names by number, as JSON or as Python prints them."""
     try:
-        names = ast.literal_eval(text.strip())
+        names = names or ast.literal_eval(text.strip())
         if isinstance(names, dict):
             by_number = {int(number): name for number, name in names.items()}
             names = [by_number[number] for number in range(len(names))]
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             return names
-    except (ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError):
+    except _UNREADABLE:
         pass
     raise ConfigError(
         "the labels are neither a list of names nor names numbered from 0: write one name a line"

@@ -46,17 +46,24 @@ def settle_normalisation(model: Model, given: Normalisation, channels: int) -> N
     if embedded and not (_is_well_formed(embedded, channels) and _fits(embedded, quantization)):
         embedded = None
     settled = embedded or (_plain(quantization) if quantization else None)
+    usual = _usual_values(quantization, channels)
     if not given.mean and not given.std:
         if settled:
             return settled
+        if quantization and not usual:
+            raise ConfigError(
+                "its input spans {:.3g} to {:.3g}, which no usual scaling of pixels does, so it "
+                "probably takes a spectrogram of sound: use an image or row classifier, or for "
+                "pictures scaled another way, give its mean and std".format(*quantization.range)
+            )
         raise ConfigError(
             "the file does not say how to normalise pixels: give the --mean and --std that it was "
-            f"trained with, usually {_usual_values(quantization, channels)}"
+            f"trained with{usual}"
         )
 
-    _check_given(given, channels)
+    _check_given(given, channels, usual)
     if quantization and not _fits(given, quantization):
-        remedy = f"give those it was trained with, usually {_usual_values(quantization, channels)}"
+        remedy = f"give those it was trained with{usual}"
         (low, high), (least, most) = _extremes(given), quantization.range
         raise ConfigError(
             f"{as_flags(given)} turns pixels into {low:.3g} to {high:.3g}, "
@@ -77,7 +84,7 @@ def settle_remote_normalisation(
             if given.mean or given.std:
                 raise ConfigError("it takes plain UINT8 pixels: leave out --mean and --std")
             return _RAW
-        _check_given(given, channels)
+        _check_given(given, channels, _usual_values(None, channels))
     except ConfigError as error:
         raise ConfigError(str(error).replace("--", "--server-")) from None
     return given
@@ -104,11 +111,9 @@ def _is_on_unit_scale(normalisation: Normalisation) -> bool:
     return min(normalisation.std) < 1 or all(0 < mean < 1 for mean in normalisation.mean)
 
 
-def _check_given(given: Normalisation, channels: int) -> None:
+def _check_given(given: Normalisation, channels: int, usual: str) -> None:
     if not given.mean or not given.std:
-        raise ConfigError(
-            f"--mean and --std go together: give both, usually {_usual_values(None, channels)}"
-        )
+        raise ConfigError(f"--mean and --std go together: give both{usual}")
     if not _suits(given, channels):
         counts = "one number each, as it is grey" if channels == 1 else "one number or three each"
         raise ConfigError(f"{as_flags(given)} does not fit its channels: give {counts}")
@@ -147,6 +152,10 @@ def _fits(normalisation: Normalisation, quantization: Quantization | None) -> bo
 
 
 def _usual_values(quantization: Quantization | None, channels: int) -> str:
-    usual = {name: values for name, values in _USUAL.items() if _suits(values, channels)}
-    fitting = {name: values for name, values in usual.items() if _fits(values, quantization)}
-    return "; ".join(f"{as_flags(values)} ({name})" for name, values in (fitting or usual).items())
+    """The end of a sentence that suggests those which would be accepted, if any would."""
+    fitting = "; ".join(
+        f"{as_flags(values)} ({name})"
+        for name, values in _USUAL.items()
+        if _suits(values, channels) and _fits(values, quantization)
+    )
+    return fitting and f", usually {fitting}"

@@ -72,10 +72,13 @@ def build_model(
     normalisation=None,
     output_shape=None,
     renumber=None,
+    files=None,
+    locales=None,
 ):
     """A dense layer and then `steps`. By default each class's logit is the mean of one channel.
 
     `quantized` is the input's (type, scale, zero point). `renumber` replaces operator codes.
+    `files` are embedded texts by name, and the metadata lists those in `locales` as label files.
     """
     tensors, operators, codes, buffers = [], [], [], [{}]
 
@@ -121,16 +124,21 @@ def build_model(
 
     graph = {0: tensors, 1: _ints([0]), 2: _ints([last]), 3: operators}
     model = {0: np.uint32(3), 1: codes, 2: [graph], 4: buffers}
-    if normalisation:
-        mean, std = (np.float32(part).reshape(-1) for part in normalisation)
-        described = {3: [{2: [{4: [{0: np.uint8(1), 1: {0: mean, 1: std}}]}]}]}
+    if normalisation or locales:
+        listed = [{0: name, 2: np.int8(2), 3: locale} for name, locale in (locales or {}).items()]
+        described = {3: [{3: [{6: listed}]}]}
+        if normalisation:
+            mean, std = (np.float32(part).reshape(-1) for part in normalisation)
+            described[3][0][2] = [{4: [{0: np.uint8(1), 1: {0: mean, 1: std}}]}]
         model[6] = [{0: "TFLITE_METADATA", 1: np.uint32(len(buffers))}]
         buffers.append({0: np.frombuffer(_flatbuffer(described, b"M001"), np.uint8)})
     content = io.BytesIO(_flatbuffer(model, b"TFL3"))
-    for name, lines in (("labels.txt", labels), ("features.txt", features)):
-        if lines:
+    texts = {"labels.txt": "\n".join(labels or ()), "features.txt": "\n".join(features or ())}
+    for name, text in (texts | (files or {})).items():
+        if text:
             with zipfile.ZipFile(content, "a") as archive:
-                archive.writestr(name, "\n".join(lines))
+                # Without a date the file is the same each time, and so is its fingerprint.
+                archive.writestr(zipfile.ZipInfo(name), text)
     return content.getvalue()
 
 
