@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Offload to a real MLServer and a real KServe, and compare their answers with the model's own.
+"""Offload to a real MLServer, KServe and Triton, and compare their answers with the model's own.
 
 Each engine gets a virtual environment of its own, and runs in a network namespace that has only
 loopback. Run it with the project's Python; it needs Python 3.11, `unshare` and `ip`.
@@ -8,11 +8,13 @@ loopback. Run it with the project's Python; it needs Python 3.11, `unshare` and 
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ from PIL import Image
 
 from edge_agent.model.bundled import MODELS
 
-ENGINES = ("mlserver", "kserve")
+ENGINES = {"mlserver": "mlserver", "kserve": "kserve", "triton": "nvidia-pytriton"}
 PORT = 8080
 IMAGES = 40
 MIN_AGREEMENT = 0.95
@@ -29,6 +31,7 @@ MIN_AGREEMENT = 0.95
 CASES = {
     "pixels": ("UINT8 1x224x224x3", []),
     "floats": ("FP32 1x3x224x224", ["--server-mean", "127.5", "--server-std", "127.5"]),
+    "unbatched": ("FP32 3x224x224", ["--server-mean", "127.5", "--server-std", "127.5"]),
     "files": ("BYTES 1", []),
     "rows": ("FP32 1x30", []),
 }
@@ -38,15 +41,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(tempfile.gettempdir(), "edge-agent-engines")
     parser.add_argument("--scratch", type=Path, default=default, help="keeps the environments")
+    parser.add_argument("--only", choices=ENGINES, help="check just this engine")
     parser.add_argument("--inside", choices=ENGINES, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.inside:
         return check(arguments.inside, arguments.scratch)
     statuses = []
-    for engine in ENGINES:
+    for engine in [arguments.only] if arguments.only else ENGINES:
         venv = arguments.scratch / engine
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        packages = [engine, "ai-edge-litert", "pillow"]
+        packages = [ENGINES[engine], "ai-edge-litert", "pillow"]
         subprocess.run([venv / "bin/pip", "install", "--quiet", *packages], check=True)
         isolated = ["unshare", "--net", "--map-root-user", sys.executable, __file__]
         statuses.append(
@@ -65,12 +69,15 @@ def check(engine: str, scratch: Path) -> int:
             stdout=log,
             stderr=log,
             env=os.environ | {"DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true"},
+            start_new_session=True,
         )
         try:
             version = wait_until_ready(server, log.name)
             passed = [compare(engine, version, name, Path(work)) for name in CASES]
         finally:
-            server.kill()
+            # Triton runs as a child of the process that was started.
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
     return int(not all(passed))
 
 

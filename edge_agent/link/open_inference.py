@@ -28,6 +28,7 @@ from edge_agent.records import Sample
 
 Encoder = Callable[[Any], NDArray[Any] | bytes]
 
+_FLOATS = ("FP", "BF")
 _STATED_INPUT = re.compile(r"(\S+)\s+(\w+)\s+\[?(-?\d+(?:[x,\s]+-?\d+)*)\]?")
 _INPUT_REMEDY = "give --server-input its name, type and shape, such as 'input FP32 1x3x224x224'"
 
@@ -56,7 +57,7 @@ class OpenInferenceDialect:
         if model is None:
             raise LinkError("error", "the server shows no such model: check its name and the token")
         server = fetch(self._model_url.rpartition("/models/")[0], tensors.ServerMetadata)
-        binary = server is not None and tensors.BINARY_EXTENSION in server.extensions
+        binary = server is not None and server.takes_binary
         inputs = [self._stated_input] if self._stated_input else model.inputs or []
         if len(inputs) != 1:
             raise ConfigError(f"the server's model lists {len(inputs)} inputs: {_INPUT_REMEDY}")
@@ -77,11 +78,11 @@ class OpenInferenceDialect:
         return tensors.infer_request(url, spec, encode(sample.payload), binary=binary)
 
     def read_reply(self, body: bytes) -> wire.Reply:
-        outputs = wire.decode(body, tensors.InferenceResponse).outputs
+        outputs = tensors.read_outputs(body)
         if not outputs or not outputs[0].data:
             raise msgspec.DecodeError("it holds no output")
         # Scores say more than a label, so they win where a model gives both.
-        output = next((out for out in outputs if out.datatype.startswith("FP")), outputs[0])
+        output = next((out for out in outputs if out.datatype.startswith(_FLOATS)), outputs[0])
         if output.datatype == "BYTES":
             return msgspec.convert({"label": output.data[0]}, wire.Reply)
         try:
@@ -90,7 +91,7 @@ class OpenInferenceDialect:
             raise msgspec.DecodeError("its output is not numbers") from error
         if not values.size or not np.isfinite(values).all():
             raise msgspec.DecodeError("its output is not finite")
-        if not output.datatype.startswith("FP"):
+        if not output.datatype.startswith(_FLOATS):
             return self._from_index(values)
         probabilities = probabilities_from_scores(values)
         scores: dict[str, float] = defaultdict(float)
@@ -129,7 +130,9 @@ class OpenInferenceDialect:
             raise ConfigError(f"it takes {spec.datatype}: serve {', '.join(tensors.NUMBER_TYPES)}")
         if min(spec.shape, default=0) < 1:
             raise ConfigError(f"its input has no fixed size: {_INPUT_REMEDY}")
-        tensor = TensorSpec(tuple(spec.shape), np.dtype(tensors.NUMBER_TYPES[spec.datatype]))
+        # A model that is served without batching lists the shape of one picture.
+        shape = (1, *spec.shape) if fit and len(spec.shape) in (2, 3) else tuple(spec.shape)
+        tensor = TensorSpec(shape, np.dtype(tensors.NUMBER_TYPES[spec.datatype]))
         layout = image_layout(tensor.shape)
         if fit and layout:
             stated = Normalisation(self._settings.server_mean, self._settings.server_std)

@@ -13,6 +13,7 @@ MODELS = Path(__file__).parents[2] / "models"
 SERVED = {
     "pixels": ("mobilenet-v2", "UINT8", [-1, 224, 224, 3]),
     "floats": ("mobilenet-v2", "FP32", [-1, 3, 224, 224]),
+    "unbatched": ("mobilenet-v2", "FP32", [3, 224, 224]),
     "files": ("mobilenet-v2", "BYTES", [1]),
     "rows": ("breast-cancer-logistic", "FP32", [-1, 30]),
 }
@@ -29,8 +30,8 @@ class Served:
             given = np.asarray(Image.open(io.BytesIO(given)).convert("RGB").resize((224, 224)))[
                 None
             ]
-        elif self._name == "floats":
-            given = np.rint(given.transpose(0, 2, 3, 1) * 127.5 + 127.5)
+        elif self._name in ("floats", "unbatched"):
+            given = np.rint(given.reshape(1, 3, 224, 224).transpose(0, 2, 3, 1) * 127.5 + 127.5)
         if self._name != "rows":
             given = (given.astype(int) - 128).astype(np.int8)
         interpreter = self._interpreter

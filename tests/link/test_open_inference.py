@@ -61,6 +61,63 @@ def test_tensors_and_files_go_as_binary_where_the_server_offers_it(ask):
     np.testing.assert_array_equal(Image.open(io.BytesIO(file[4:])), picture())
 
 
+@pytest.mark.parametrize("shape", [[3, 28, 28], [28, 28, 3], [1, 28, 28], [28, 28, 1], [28, 28]])
+def test_a_model_without_a_batch_gets_one_picture(ask, shape):
+    server = engine("UINT8", shape)
+    assert ask(server).decided_by == "server"
+    (tensor,) = json.loads(server.posts[0].body)["inputs"]
+    sent = np.reshape(tensor["data"], tensor["shape"])
+    assert tensor["shape"] == shape
+    np.testing.assert_array_equal(
+        sent[0] if shape[0] < 28 else np.atleast_3d(sent)[..., 0], picture()
+    )
+
+
+def binary_reply(*outputs):
+    described = [
+        {"name": "é", "datatype": datatype, "parameters": {"binary_data_size": len(raw)}}
+        for datatype, raw in outputs
+    ]
+    header = json.dumps({"outputs": described}, ensure_ascii=False).encode()
+    return header + b"".join(raw for _, raw in outputs)
+
+
+HALVES = np.float16([0.25, 0.75]).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (binary_reply(("FP16", HALVES)), "coat"),
+        (binary_reply(("INT64", bytes(8)), ("FP16", HALVES), ("BOOL", b"\1")), "coat"),
+        (binary_reply(("BF16", b"\x80\xbf\x00\x3f")), "coat"),
+        (binary_reply(("FP32", np.float32([3, -1]).tobytes())), "other"),
+        (binary_reply(("INT32", b"\1\0\0\0")), "coat"),
+        (binary_reply(("BYTES", b"\4\0\0\0coat")), "coat"),
+        (binary_reply(("FP16", HALVES))[:-2], "malformed"),
+        (binary_reply(("FP32", b"odd")), "malformed"),
+        (binary_reply(("FP8", b"??")), "malformed"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_outputs_are_asked_for_and_read_as_binary(ask, body, expected):
+    server = engine(binary=True)
+    server.respond = reply(body)
+    result = ask(server)
+    assert (result.label if result.decided_by == "server" else result.reason) == expected
+    assert b'"parameters":{"binary_data_output":true}' in server.posts[0].body
+
+
+def test_openvino_gets_binary_though_it_lists_no_extensions(ask):
+    """It names itself so, takes BYTES in JSON for plain text, and answers in JSON."""
+    server = engine("FP32", [1, 224, 224, 3])
+    server.pages["/v2"] = reply({"name": "OpenVINO Model Server", "version": "2024.5"})
+    assert ask(server, server_input="x BYTES 1").label == "coat"
+    post = server.posts[0]
+    file = post.body[int(post.headers["Inference-Header-Content-Length"]) + 4 :]
+    np.testing.assert_array_equal(Image.open(io.BytesIO(file)), picture())
+
+
 def test_a_file_goes_as_base64_otherwise(ask):
     server = engine(shape=None)
     ask(server, server_input="image BYTES 1")
