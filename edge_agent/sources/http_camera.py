@@ -6,6 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -77,10 +78,8 @@ def http_frames(url: str, trust: Trust, fps: float | None) -> Connection:
         from edge_agent.sources.video import camera_frames
 
         # FFmpeg fetches the parts of a playlist without its TLS options (`ffio_copy_url_options`).
-        is_secure_playlist = reply.url.startswith("https") and start.startswith(b"#EXTM3U")
-        yield from camera_frames(
-            url, trust, partial(_part, session) if is_secure_playlist else None
-        )
+        has_parts = reply.url.startswith("https") and start.startswith(b"#EXTM3U")
+        yield from camera_frames(url, trust, partial(_part, session) if has_parts else None)
 
 
 def _part(session: requests.Session, url: str, _flags: int, options: dict[str, str]) -> Any:
@@ -121,13 +120,15 @@ def _get(session: requests.Session, url: str, headers: Any = None) -> requests.R
 def _jpegs(blocks: Iterator[bytes], only_one: bool) -> Generator[bytes | None, None, int]:
     """Boundaries and part headers are ignored, since cameras get them wrong in every way."""
     splitter, count = JpegSplitter(), 0
-    for block in blocks:
-        for jpeg in filter(None, splitter.feed(block)):
-            count += 1
-            yield jpeg
-            if only_one:
-                return count
-        yield None
+    # A reply that breaks off after a whole picture has lost nothing.
+    with suppress(urllib3.exceptions.ProtocolError):
+        for block in blocks:
+            for jpeg in filter(None, splitter.feed(block)):
+                count += 1
+                yield jpeg
+                if only_one:
+                    return count
+            yield None
     return count
 
 

@@ -48,7 +48,7 @@ def rpicam_frames(command: list[str], fps: float | None) -> Connection:
         with suppress(CameraError), closing(_output([*command, "--list-cameras"])) as blocks:
             while len(listing := listing + next(blocks)) < _MAX_LISTING_BYTES:
                 yield None
-        defaults |= whole_view(listing.decode(errors="replace"), given)
+        defaults |= whole_view(listing.decode(errors="replace"), defaults | given)
     for option, value in defaults.items():
         if option not in given:
             options += [option, value]

@@ -11,7 +11,7 @@ DEFAULT_WIDTH = 640
 
 # As in `'SRGGB10_CSI2P' : 640x480 [206.65 fps - (1000, 752)/1280x960 crop]`.
 _FORMAT = re.compile(r"'[A-Z]+(\d+)\w*' : ([^']*)")
-_MODE = re.compile(r"(\d+)x(\d+) \[[^]/]*(?:/(\d+)x(\d+))?")
+_MODE = re.compile(r"(\d+)x(\d+) \[(\d*)[^]/]*(?:/(\d+)x(\d+))?")
 
 
 def whole_view(listing: str, given: Mapping[str, str]) -> dict[str, str]:
@@ -21,11 +21,12 @@ def whole_view(listing: str, given: Mapping[str, str]) -> dict[str, str]:
     modes = []
     for bits, sizes in _FORMAT.findall(camera[1] if camera else ""):
         for numbers in _MODE.findall(sizes):
-            across, down, crop_across, crop_down = (int(number or 0) for number in numbers)
+            across, down, fps, crop_across, crop_down = (int(number or 0) for number in numbers)
             view = crop_across * crop_down or across * down
             shortfall = max(width - across, height - down, 0)
-            # The widest view, then enough detail, then the quickest to read, then the deepest.
-            modes.append(((-view, shortfall, across, -int(bits)), across, down, bits))
+            lag = max(float(given.get("--framerate", 0)) - fps, 0)
+            # The widest view, then enough speed and detail, then the smallest, then the deepest.
+            modes.append(((-view, lag, shortfall, across, -int(bits)), across, down, bits))
     if not modes:
         return {}
     _, across, down, bits = min(modes)

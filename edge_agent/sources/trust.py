@@ -17,9 +17,7 @@ class Trust:
     """Those that `ca_file` holds or vouches for, else the system's store. Without `verify`, any."""
 
     def __init__(self, ca_file: Path | None = None, verify: bool = True) -> None:
-        # requests has a store of its own, and PyAV's GnuTLS looks for one where Debian has none.
-        self._file = str(ca_file or ssl.get_default_verify_paths().cafile or _DEBIAN_STORE)
-        self.verify = verify
+        self._ca_file, self.verify = ca_file, verify
         try:
             if ca_file:
                 ssl.create_default_context(cafile=ca_file)
@@ -31,7 +29,7 @@ class Trust:
 
     def context(self, url: str) -> ssl.SSLContext:
         """A camera's own certificate seldom holds its address, so it passes under any name."""
-        context = ssl.create_default_context(cafile=self._file if self.verify else None)
+        context = ssl.create_default_context(cafile=self._ca_file)
         # Nor does it come with its issuer's, or meet the strict rules of Python 3.13.
         context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
         context.check_hostname = self.verify
@@ -42,7 +40,9 @@ class Trust:
 
     def ffmpeg_options(self, url: str) -> dict[str, str]:
         """FFmpeg calls every refusal an I/O error, so a first handshake here raises the reason."""
-        options = {"tls_verify": str(int(self.verify)), "ca_file": self._file}
+        # PyAV's GnuTLS looks for the system's store where Debian has none.
+        store = self._ca_file or ssl.get_default_verify_paths().cafile or _DEBIAN_STORE
+        options = {"tls_verify": str(int(self.verify)), "ca_file": str(store)}
         if self.verify and (address := _tls_address(url)):
             context = self.context(url)
             plain = socket.create_connection(address, live.STALL_S)

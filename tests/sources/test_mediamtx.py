@@ -20,6 +20,7 @@ pytestmark = [
     needs_ffmpeg,
     pytest.mark.skipif(not shutil.which("mediamtx"), reason="mediamtx is not installed"),
     pytest.mark.usefixtures("quick_retries"),
+    pytest.mark.filterwarnings("ignore:The demuxer did not use"),
 ]
 
 # MediaMTX takes a password with a percent sign only as a hash.

@@ -92,9 +92,10 @@ def test_a_stream_gives_frames_however_it_is_framed(stream, watch):
         (reply(JPEG + picture("green"), IS_JPEG, sized=True), True, JPEG),
         (reply(gzip.compress(JPEG), "Content-Encoding: gzip", sized=True), True, JPEG),
         (reply(b"--frame\r\n" + PART + b"\r\n--frame--\r\n", MULTIPART), False, JPEG),
+        (reply(PART, MULTIPART, CHUNKED)[:-5], False, JPEG),
         (reply(PNG, "Content-Type: image/png", CHUNKED), True, PNG),
     ],
-    ids=["sized", "closed", "chunked", "open", "bare", "depth map", "gzip", "one part", "png"],
+    ids=["sized", "closed", "chunked", "open", "bare", "mpo", "gzip", "part", "cut", "png"],
 )
 def test_a_snapshot_is_polled_quietly_however_it_is_framed(still, keeps_alive, expected, watch):
     with HttpCamera(reply=still, keeps_alive=keeps_alive) as camera:
@@ -139,8 +140,9 @@ def serving(folder, tls=None):
 
 
 @needs_ffmpeg
+@pytest.mark.filterwarnings("ignore:The demuxer did not use")
 @pytest.mark.parametrize("name", ["live.flv", "live.m3u8"])
-def test_other_video_over_https_still_plays(name, tmp_path, authority):
+def test_other_video_over_https_plays(name, tmp_path, authority):
     encode(plain(), "-t", 1, *H264, tmp_path / name)
     with (
         serving(tmp_path, showing(authority.issue_cert("127.0.0.1"))) as url,

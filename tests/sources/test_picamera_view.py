@@ -115,6 +115,7 @@ def test_the_default_is_the_whole_view_in_a_small_picture(options_for, sensor, f
         ("--width 1280", "1640:1232:10", "962"),
         ("--width 1280 --height 720", "1640:1232:10", "720"),
         ("--width=2000", "3280:2464:10", "1502"),
+        ("--width 2000 --framerate 25", "1640:1232:10", "1502"),
         ("--mode 640:480:8", "640:480:8", None),
         ("-c camera.txt", None, None),
     ],
