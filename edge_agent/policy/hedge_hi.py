@@ -85,6 +85,8 @@ class HedgeHi(Hedge):
 class HedgeHiRestart(HedgeHi):
     """Hedge-HI that, after round τ, keeps its experts and gives them equal weights again.
 
+    Corollary 3 needs τη ≤ 1, so by default τ is the last round that meets it.
+
     >>> policy = HedgeHiRestart(Costs.for_many_classes(), 1, Horizon(2000, True), tau=50)
     >>> for level in [40, 230] * 1000:
     ...     if (decision := policy.decide(level)).offload:
@@ -95,8 +97,8 @@ class HedgeHiRestart(HedgeHi):
 
     name = "hedge-hi-restart"
 
-    def __init__(self, costs: Costs, seed: int | None, horizon: Horizon, tau: int) -> None:
-        if tau < 1:
+    def __init__(self, costs: Costs, seed: int | None, horizon: Horizon, tau: int | None) -> None:
+        if tau is not None and tau < 1:
             raise ValueError("hedge-hi-restart needs a --tau of 1 or more")
         self._tau = tau
         super().__init__(costs, seed, horizon)
@@ -106,9 +108,9 @@ class HedgeHiRestart(HedgeHi):
         return float((3 * sqrt(2) * log(LEVELS) / horizon) ** (2 / 3))
 
     def decide(self, level: int, predicted: int = 0) -> Decision:
-        if self._round == self._tau:
+        if self._admits_experts() and self._round >= (self._tau or max(1, int(1 / self._eta))):
             self._clear_losses()
         return super().decide(level, predicted)
 
     def _admits_experts(self) -> bool:
-        return self._round < self._tau
+        return self._first_round == 1

@@ -144,6 +144,25 @@ def test_a_saved_horizon_yields_only_to_one_that_the_user_sets():
     assert rate() == rate(horizon=100_000)
 
 
+@pytest.mark.parametrize(("horizon", "tau"), [(10, 1), (1000, 12), (100_000, 262), (10**6, 1217)])
+def test_the_default_restart_is_the_last_that_corollary_3_allows(horizon, tau):
+    policy = make_policy("hedge-hi-restart", MANY, seed=0, horizon=horizon, tau=None)
+    for _ in range(2000):
+        policy.decide(9)
+    eta = (3 * math.sqrt(2) * math.log(256) / horizon) ** (2 / 3)
+    assert policy.state()["first_round"] == tau + 1
+    assert (tau * eta <= 1 or tau == 1) and (tau + 1) * eta > 1
+
+
+def test_a_state_saved_past_the_restarts_round_restarts_once():
+    before = make_policy("hedge-hi-restart", MANY, seed=0, tau=500)
+    play(before, calibrated(400, binary=False))
+    policy = make_policy("hedge-hi-restart", MANY, seed=0, tau=None)
+    policy.restore(before.state())
+    play(policy, calibrated(400, binary=False))
+    assert policy.state()["first_round"] == 401
+
+
 def test_an_answer_from_before_the_restart_adds_no_loss_after_it():
     policy = make_policy("hedge-hi-restart", MANY, seed=0, horizon=10, tau=3)
     decisions = [policy.decide(9) for _ in range(4)]
