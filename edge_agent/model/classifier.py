@@ -19,11 +19,12 @@ from edge_agent.model.bundled import bundled_models
 from edge_agent.model.fit import ImageFit
 from edge_agent.model.images import Region
 from edge_agent.model.inputs import ImageEncoder, RowEncoder, image_layout
-from edge_agent.model.labels import align_labels, parse_labels, parse_names
+from edge_agent.model.labels import align_labels, parse_labels, parse_names, readable_labels
 from edge_agent.model.normalisation import as_flags, settle_normalisation
 from edge_agent.model.outputs import OutputReader, Probabilities, count_outputs
 from edge_agent.model.runtime import Model, Normalisation
 from edge_agent.model.tflite import load_tflite
+from edge_agent.model.tflite_metadata import read_display_names
 from edge_agent.records import Picture
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,8 @@ def load_classifier(
     name = str(settings.model)
     with refusals_about(f"cannot use the model {name}"):
         model = with_columns_beside(path, load_tflite(name, content, threads))
-        return Classifier(model, settings, cast(Region, region) or None)
+        names = None if settings.labels else read_display_names(content)
+        return Classifier(model, settings, cast(Region, region) or None, names)
 
 
 def with_columns_beside(path: Path, model: Model) -> Model:
@@ -67,18 +69,25 @@ def read_model_file(name: str | None) -> tuple[Path, bytes]:
 class Classifier:
     """A model with its labels and preprocessing. Thread-safe. A bad sample raises SampleError."""
 
-    def __init__(self, model: Model, settings: ModelSettings, region: Region | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: ModelSettings,
+        region: Region | None = None,
+        names: str | None = None,
+    ) -> None:
         self._model, self._run = model, model.runtime.run
         self.region = region
         source, result = model.runtime.input, model.runtime.output
         layout = image_layout(source.shape)
         classes = max(2, count_outputs(result))
         text = read_text(settings.labels, "label file") if settings.labels else model.labels
-        self._outputs = OutputReader(
-            result, model.last_operation, text is not None, self._trial_outputs
-        )
+        is_labelled = text is not None or names is not None
+        self._outputs = OutputReader(result, model.last_operation, is_labelled, self._trial_outputs)
         numbers = [str(index) for index in range(classes)]
-        self.labels = align_labels(numbers if text is None else parse_labels(text), classes)
+        self.class_ids = align_labels(numbers if text is None else parse_labels(text), classes)
+        """The same as `labels`, unless the model also has `names` that read better."""
+        self.labels = readable_labels(self.class_ids, names) if names else self.class_ids
 
         self.fit: ImageFit | None = None
         self.features: tuple[str, ...] | None = None
@@ -104,9 +113,9 @@ class Classifier:
             self._input_text = f"rows of {self._rows.length} numbers"
             preprocessing = [*self.features]
         # Saved state is matched by this, so it must not change from release to release.
-        described = json.dumps([model.digest, self.labels, preprocessing])
+        described = json.dumps([model.digest, self.class_ids, preprocessing])
         self.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:16]
-        if text is None:
+        if not is_labelled:
             log.warning("%s has no labels, so its classes are numbered: see --labels", model.name)
 
     def describe(self) -> str:

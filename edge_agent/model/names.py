@@ -8,14 +8,16 @@ from edge_agent.errors import ConfigError
 
 
 class Vocabulary:
-    """Finds classes by their exact name, the text before its first comma, or one of `aliases`.
+    """Finds classes by their exact name, the text before its first comma, an alias, or an id.
 
     Failing that, letter case and spacing are ignored, if only one class then fits: ImageNet has
     both `Cardigan`, a dog, and `cardigan`. A name can mean several classes, since ImageNet also
     repeats `crane` and `maillot`.
     """
 
-    def __init__(self, labels: Sequence[str], aliases: Mapping[str, str]) -> None:
+    def __init__(
+        self, labels: Sequence[str], aliases: Mapping[str, str], ids: Sequence[str] = ()
+    ) -> None:
         self.labels = tuple(labels)
         self._exact: dict[str, list[int]] = {}
         self._by_head: dict[str, list[int]] = {}
@@ -23,9 +25,12 @@ class Vocabulary:
             self._exact.setdefault(label, []).append(index)
             self._by_head.setdefault(_head(label), []).append(index)
         self._aliases: dict[str, Sequence[int]] = {}
+        for index, class_id in enumerate(map(_canonical, ids)):
+            if class_id not in self._exact:
+                self._aliases[class_id] = [*self._aliases.get(class_id, ()), index]
         self._folded: dict[str, set[tuple[int, ...]]] = {}
         self._index_folded(self._exact, self._by_head)
-        self._aliases = {
+        self._aliases |= {
             _canonical(theirs): self.require(ours, "the label map's class")
             for theirs, ours in aliases.items()
         }

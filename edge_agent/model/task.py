@@ -30,6 +30,7 @@ class Task:
     """The user's question: which classes count as positive, and what the server's names mean.
 
     `label_map` takes the server's names to the model's. `costs` set the break-even point.
+    `class_ids` are the model's other names for its classes, if it has two sets.
     """
 
     def __init__(
@@ -38,11 +39,12 @@ class Task:
         positive: Sequence[str] = (),
         label_map: Mapping[str, str] | None = None,
         costs: Costs | None = None,
+        class_ids: Sequence[str] = (),
     ) -> None:
         self.labels = tuple(labels)
         self.binary = is_binary(labels, positive)
         self.costs = costs or Costs.for_binary()
-        self._vocabulary = Vocabulary(labels, label_map or {})
+        self._vocabulary = Vocabulary(labels, label_map or {}, class_ids)
         self._named = {name: self._vocabulary.require(name, "positive class") for name in positive}
         chosen = {index for indices in self._named.values() for index in indices}
         self._positive = frozenset(chosen or ([1] if self.binary else []))
@@ -63,7 +65,7 @@ class Task:
         """The positive classes that the server does not list."""
         self._unmatched: Counter[str] = Counter()
         self._counting = threading.Lock()
-        described = [self.labels, sorted(self._positive), sorted((label_map or {}).items())]
+        described = [class_ids or labels, sorted(self._positive), sorted((label_map or {}).items())]
         self.fingerprint = hashlib.sha256(msgspec.json.encode(described)).hexdigest()[:16]
 
     @property

@@ -27,9 +27,9 @@ class LocalModel:
     def __init__(self, settings: Settings) -> None:
         self.classifier = load_classifier(settings, region=settings.region)
         self._squashes = settings.resize == "squash"
-        labels = self.classifier.labels
+        labels, ids = self.classifier.labels, self.classifier.class_ids
         self.pricing = Pricing(settings, is_binary(labels, settings.positive))
-        self.task = Task(labels, settings.positive, settings.label_map, self.pricing.costs)
+        self.task = Task(labels, settings.positive, settings.label_map, self.pricing.costs, ids)
 
     def observe(self, sample: Sample, live: bool = False) -> Observation:
         payload, scene = sample.payload, None
