@@ -147,6 +147,10 @@ class Agent:
         return self._source is not None and self._source.live
 
     @property
+    def skipped_clips(self) -> int:
+        return self._source.skipped_clips if self._source else 0
+
+    @property
     def expected_samples(self) -> int | None:
         """How many samples this run should bring, if that is known."""
         lengths = (self._source.length if self._source else None, self.settings.limit)
@@ -176,6 +180,7 @@ class Agent:
                     fps=settings.fps,
                     state_dir=settings.state_dir,
                     idle=self._idle,
+                    options=settings,
                 )
             )
 

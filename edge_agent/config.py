@@ -62,10 +62,10 @@ class PolicySettings:
     alpha: Positive = option(
         0.52, "A", "for hi-lcb-2d: the width of its confidence bounds", for_policy="hi-lcb-2d"
     )
-    tau: Count = option(
-        500,
+    tau: Count | None = option(
+        None,
         "N",
-        "for hedge-hi-restart: the round at which it restarts",
+        "for hedge-hi-restart: the round at which it restarts (default: the last that is proven)",
         for_policy="hedge-hi-restart",
     )
     horizon: Count | None = option(
@@ -127,6 +127,16 @@ class _RunSettings:
         10.0, "SECONDS", "reuse the server's answer this long while a live scene is unchanged"
     )
     state_dir: Path | None = option(None, "DIR", "where learning is kept between runs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceSettings:
+    """What only some kinds of source take."""
+
+    clips: bool = option(False, "", "classify a folder's video clips too")
+    camera_password_file: Path | None = option(None, "FILE", "holds the camera's password")
+    camera_ca_file: Path | None = option(None, "FILE", "its own certificate, or its authority's")
+    camera_verify: bool = option(True, "", "check its certificate")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,6 +204,7 @@ class Settings(
     _OpenInferenceSettings,
     _LinkSettings,
     PolicySettings,
+    SourceSettings,
     _RunSettings,
     ModelSettings,
 ):

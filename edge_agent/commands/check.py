@@ -263,7 +263,11 @@ class Checkup:
         features = self._local_model.classifier.features
         try:
             with open_source(
-                settings.source, features=features, watch=settings.watch, idle=idle
+                settings.source,
+                features=features,
+                watch=settings.watch,
+                idle=idle,
+                options=settings,
             ) as source:
                 is_searched = self._local_model.task.binary and source.length and settings.server
                 yield from islice(source, SAMPLES_SEARCHED if is_searched else 1)

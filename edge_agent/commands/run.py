@@ -32,7 +32,7 @@ def classify_source(settings: Settings) -> int:
     before = agent.reporter.status()
     serve(agent, show_results=True)
     after = agent.reporter.status()
-    log.info("%s", _summary(before, after))
+    log.info("%s", _summary(before, after, agent.skipped_clips))
     incomplete = after.errors > before.errors or has_lost_results(after)
     return EXIT_INCOMPLETE if incomplete and not (agent.live or settings.watch) else 0
 
@@ -75,10 +75,14 @@ def _stopping_on_signals(agent: Agent) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _summary(before: Status, after: Status) -> str:
+def _summary(before: Status, after: Status, skipped_clips: int) -> str:
     samples, counts = after.samples - before.samples, answer_counts(after, since=before)
     parts = [f"{samples:,} sample" + "s" * (samples != 1) + (f": {counts}" if counts else "")]
     if after.link:
         paid = after.channel_cost - before.channel_cost
         parts.append(f"channel cost {paid:,.6g} by {after.cost_source}")
+    if skipped_clips:
+        parts.append(
+            f"{skipped_clips:,} video clip{'s' * (skipped_clips > 1)} skipped: see --clips"
+        )
     return "; ".join(parts + losses(after) + unmatched(after))

@@ -25,7 +25,7 @@ def make_policy(
     horizon: int | None = None,
     source_length: int | None = None,
     alpha: float = 0.52,
-    tau: int = 500,
+    tau: int | None = None,
     thresholds: Sequence[float] = (),
 ) -> Policy:
     """Build a policy by name. A ValueError says why it cannot serve, and what to give instead.

@@ -6,11 +6,12 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
+from edge_agent.config import SourceSettings
 from edge_agent.errors import ConfigError, NotYetError
 from edge_agent.formats.escaping import mask_secrets
 from edge_agent.model.images import IMAGE_SUFFIXES
 from edge_agent.sources.base import Idle, Source
-from edge_agent.sources.files import ImageFiles, require_readable
+from edge_agent.sources.files import VIDEO_SUFFIXES, ImageFiles, list_folder, require_readable
 from edge_agent.sources.piped import PipedImages
 from edge_agent.sources.rows import Rows
 
@@ -19,12 +20,8 @@ __all__ = ["Source", "open_source"]
 log = logging.getLogger(__name__)
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls", ".ods")
-_VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".3gp"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".dav", ".y4m"),
-    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
-)
 _CAMERA = re.compile(r"picamera(\s+-|$)|/dev/(video\d|v4l/)|[a-z][a-z\d+]*://", re.IGNORECASE)
+_DEFAULTS = SourceSettings()
 
 
 def open_source(
@@ -35,6 +32,7 @@ def open_source(
     fps: float | None = None,
     state_dir: Path | None = None,
     idle: Idle = lambda: None,
+    options: SourceSettings = _DEFAULTS,
 ) -> Source:
     """Open what `--source` names, for a model that reads these `features`, or else images.
 
@@ -46,7 +44,8 @@ def open_source(
             raise _needs_rows("the source is a camera")
         from edge_agent.sources.cameras import open_camera
 
-        return open_camera(name, fps, idle)
+        access = options.camera_password_file, options.camera_ca_file, options.camera_verify
+        return open_camera(name, fps, idle, *access)
 
     path = None if name == "-" else Path(name).expanduser()
     mode = stat.S_IFIFO if path is None else _file_mode(name, path, watch)
@@ -54,8 +53,14 @@ def open_source(
     if path and stat.S_ISDIR(mode):
         if features is not None:
             raise _needs_rows(f"{path} is a folder")
-        _ignore_fps(fps)
         require_readable(path)
+        if options.clips:
+            if watch:
+                raise ConfigError("--watch cannot follow clips: remove it, or remove --clips")
+            from edge_agent.sources.clips import ImagesAndClips
+
+            return ImagesAndClips(path, list_folder(path, idle), fps, idle)
+        _ignore_fps(fps)
         if not watch:
             return ImageFiles.in_folder(path, idle)
         from edge_agent.sources.watch import WatchedFolder
@@ -68,7 +73,7 @@ def open_source(
         )
 
     if features is not None:
-        if suffix in IMAGE_SUFFIXES or suffix in _VIDEO_SUFFIXES:
+        if suffix in IMAGE_SUFFIXES or suffix in VIDEO_SUFFIXES:
             raise _needs_rows(f"{path} holds pictures")
         _ignore_fps(fps)
         return Rows(path, features, idle)
@@ -79,7 +84,7 @@ def open_source(
             f"{path} is a table, and the model reads images: "
             "give an image, a folder, a video or a camera, or choose a model for rows"
         )
-    if suffix in _VIDEO_SUFFIXES:
+    if suffix in VIDEO_SUFFIXES:
         from edge_agent.sources.video import VideoFile
 
         return VideoFile(path, fps, idle)

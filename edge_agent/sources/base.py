@@ -24,6 +24,8 @@ class Source(AbstractContextManager["Source"]):
     """The number of samples to expect, if known. An estimate for tables and videos."""
     dropped = 0
     """Frames of a live source that arrived but were not taken."""
+    skipped_clips = 0
+    """Video clips in a folder that were passed over."""
 
     @abstractmethod
     def __iter__(self) -> Iterator[Sample]: ...

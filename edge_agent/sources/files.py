@@ -18,6 +18,11 @@ log = logging.getLogger(__name__)
 
 MAX_IMAGE_BYTES = 200_000_000
 IMAGE_TOO_LARGE = f"the image is over the limit of {MAX_IMAGE_BYTES / 1e6:g} MB"
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".3gp"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".dav", ".y4m"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
+)
 
 # Synology's and QNAP's thumbnails, Windows' bin, and a folder that only root may read.
 _SYSTEM_FOLDERS = ("@eaDir", "@Recycle", "#recycle", "$RECYCLE.BIN", "lost+found")
@@ -45,22 +50,33 @@ class ImageFiles(Source):
 
     @classmethod
     def in_folder(cls, folder: Path, idle: Idle) -> Self:
-        names = []
-        for count, name in enumerate(walk_images(folder, _warn_unreadable), 1):
-            if not is_folder(name):
-                names.append(name)
-            if count % 1000 == 0:
-                idle()
-        if not names:
-            raise ConfigError(
-                f"there are no images in {folder}: give another folder, or wait for some "
-                f"with --watch (images end in {' '.join(sorted(IMAGE_SUFFIXES))})"
-            )
-        return cls(folder, names)
+        names = list_folder(folder, idle)
+        images = [name for name in names if not is_clip(name)]
+        if not images:
+            raise ConfigError(f"{folder} holds only video clips: add --clips to classify them")
+        source = cls(folder, images)
+        source.skipped_clips = len(names) - len(images)
+        return source
 
     def __iter__(self) -> Iterator[Sample]:
         for name in self._names:
             yield sample_from(name_as_id(name), partial(read_image, self._folder / name))
+
+
+def list_folder(folder: Path, idle: Idle) -> list[str]:
+    """Its images and clips, of which there must be some."""
+    names = []
+    for count, name in enumerate(walk_images(folder, _warn_unreadable), 1):
+        if not is_folder(name):
+            names.append(name)
+        if count % 1000 == 0:
+            idle()
+    if not names:
+        raise ConfigError(
+            f"there are no images in {folder}: give another folder, or wait for some "
+            f"with --watch (images end in {' '.join(sorted(IMAGE_SUFFIXES))})"
+        )
+    return names
 
 
 def require_readable(path: Path) -> None:
@@ -88,6 +104,10 @@ def has_image_suffix(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
+def is_clip(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
 def is_folder(name: str) -> bool:
     return not name or name.endswith("/")
 
@@ -95,7 +115,7 @@ def is_folder(name: str) -> bool:
 def walk_images(
     root: Path, unreadable: Callable[[Path, OSError], None], start: str = ""
 ) -> Iterator[str]:
-    """Paths relative to the root, sorted: its images, and each folder just before it is listed.
+    """Paths relative to the root, sorted: images, clips, and each folder before it is listed.
 
     A folder's path ends in "/", but the root's is empty. Links to folders are followed only out
     of the tree, and only once, so that no file is reached under two names and no loop is walked.
@@ -136,14 +156,14 @@ def is_second_name(path: Path, trees: Sequence[Path]) -> bool:
     if not os.path.islink(path):  # noqa: PTH114 (Path.is_symlink can raise)
         return False
     target = Path(os.path.realpath(path))
-    return has_image_suffix(target.name) and any(
+    return (has_image_suffix(target.name) or is_clip(target.name)) and any(
         target.is_relative_to(tree) and not any(map(is_hidden, target.relative_to(tree).parts))
         for tree in map(os.path.realpath, (path.parent, *trees))
     )
 
 
 def _children(entries: Iterator[os.DirEntry[str]]) -> Iterator[tuple[str, bool]]:
-    """Each image or folder, and whether it is a link."""
+    """Each image, clip or folder, and whether it is a link."""
     for entry in entries:
         if is_hidden(entry.name):
             continue
@@ -154,7 +174,7 @@ def _children(entries: Iterator[os.DirEntry[str]]) -> Iterator[tuple[str, bool]]
             is_file = entry.is_file() or stat.S_ISREG(entry.stat().st_mode)
         except OSError:
             is_file = True  # A broken link, which gets an error when it is read.
-        if is_file and has_image_suffix(entry.name):
+        if is_file and (has_image_suffix(entry.name) or is_clip(entry.name)):
             yield entry.name, entry.is_symlink()
 
 

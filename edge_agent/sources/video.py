@@ -44,8 +44,8 @@ _QUICK_START = {"formatprobesize": "32768", "fpsprobesize": "0", "analyzeduratio
 class VideoFile(Source):
     """Every frame in turn, or `fps` of them for each second of the video."""
 
-    def __init__(self, path: Path, fps: float | None, idle: Idle) -> None:
-        self._name = name_as_id(path.name)
+    def __init__(self, path: Path, fps: float | None, idle: Idle, name: str = "") -> None:
+        self._name = name_as_id(name or path.name)
         self._rate = FrameRate(fps)
         self._idle = idle
         try:

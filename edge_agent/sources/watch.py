@@ -22,6 +22,7 @@ from edge_agent.records import Sample
 from edge_agent.sources.base import TICK_S, Idle, Source
 from edge_agent.sources.files import (
     MAX_IMAGE_BYTES,
+    is_clip,
     is_folder,
     is_second_name,
     read_image,
@@ -72,6 +73,8 @@ class WatchedFolder(Source):
         self._sweep: Iterator[str] | None = None
         self._sweep_at = time.monotonic() + SWEEP_PAUSE_S
         self._absent: set[int] = set()
+        self._clips: set[str] = set()
+        """Those seen since the sweep began."""
         self._warn = WarnOnce(__name__)
         self._handed_out: dict[str, str] = {}
         """The name of each file whose result is awaited, by its id."""
@@ -171,6 +174,11 @@ class WatchedFolder(Source):
             if is_folder(name):
                 self._notices.follow(name)
                 continue
+            if is_clip(name):
+                self._clips.add(name)
+                self.skipped_clips = max(self.skipped_clips, len(self._clips))
+                self._warn("--watch skips video clips, such as %s", name_as_id(name), cause="clips")
+                continue
             key = key_of(name_as_id(name))
             self._absent.discard(key)
             if name not in self._waiting and name not in self._unwritten:
@@ -183,6 +191,7 @@ class WatchedFolder(Source):
         cpu_before_s = time.thread_time()
         if self._sweep is None:
             self._sweep, self._absent = self._walk(""), self._journal.done_keys()
+            self._clips.clear()
         pause_s = 0.0
         if not self._advance(self._sweep):
             self._sweep, pause_s = None, SWEEP_PAUSE_S

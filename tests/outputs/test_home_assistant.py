@@ -1,10 +1,9 @@
 import json
 
+import jinja2
 import pytest
 
 from edge_agent.outputs.home_assistant import discovery
-
-jinja2 = pytest.importorskip("jinja2")
 
 
 def state_for(label):

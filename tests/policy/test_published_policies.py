@@ -146,7 +146,7 @@ def test_a_saved_horizon_yields_only_to_one_that_the_user_sets():
 
 @pytest.mark.parametrize(("horizon", "tau"), [(10, 1), (1000, 12), (100_000, 262), (10**6, 1217)])
 def test_the_default_restart_is_the_last_that_corollary_3_allows(horizon, tau):
-    policy = make_policy("hedge-hi-restart", MANY, seed=0, horizon=horizon, tau=None)
+    policy = make_policy("hedge-hi-restart", MANY, seed=0, horizon=horizon)
     for _ in range(2000):
         policy.decide(9)
     eta = (3 * math.sqrt(2) * math.log(256) / horizon) ** (2 / 3)
@@ -157,7 +157,7 @@ def test_the_default_restart_is_the_last_that_corollary_3_allows(horizon, tau):
 def test_a_state_saved_past_the_restarts_round_restarts_once():
     before = make_policy("hedge-hi-restart", MANY, seed=0, tau=500)
     play(before, calibrated(400, binary=False))
-    policy = make_policy("hedge-hi-restart", MANY, seed=0, tau=None)
+    policy = make_policy("hedge-hi-restart", MANY, seed=0)
     policy.restore(before.state())
     play(policy, calibrated(400, binary=False))
     assert policy.state()["first_round"] == 401

@@ -17,6 +17,7 @@ from edge_agent.errors import ConfigError
 from edge_agent.sources import http_camera, live
 from edge_agent.sources.cameras import open_camera
 from edge_agent.sources.trust import Trust
+from support.agents import run_agent
 from support.cameras import H264, HttpCamera, RtspCamera, encode, needs_ffmpeg, plain
 from support.sampling import colour_of, picture
 from support.waiting import wait_until
@@ -263,3 +264,17 @@ def test_a_file_without_a_certificate_is_refused(tmp_path, watch):
     (tmp_path / "ca.pem").write_text("nothing")
     with pytest.raises(ConfigError, match="--camera-ca-file a PEM file"):
         watch("https://127.0.0.1:1/", ca_file=tmp_path / "ca.pem")
+
+
+@pytest.mark.parametrize("command", [(), ("check",)])
+def test_the_commands_take_the_cameras_options(command, authority, tmp_path):
+    (tmp_path / "password").write_text("Garden%2024\n")
+    trust = ["--no-camera-verify"] if command else ["--camera-ca-file", tmp_path / "ca.pem"]
+    tls = showing(authority.issue_cert("127.0.0.1"))
+    with SnapshotCamera(login="me:Garden%2024", tls=tls) as camera:
+        done = run_agent(
+            *(*command, "--model", "fashion-small", "--policy", "always-local", "--limit", 1),
+            *("--source", camera.url.replace(":Garden%2024", ""), *trust),
+            *("--camera-password-file", tmp_path / "password"),
+        )
+    assert done.returncode == 0 and camera.answers and "Warning" not in done.stderr
