@@ -11,7 +11,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from edge_agent.errors import ConfigError
-from edge_agent.formats.escaping import mask_secrets
+from edge_agent.formats.escaping import mask_secrets, printable
 from edge_agent.records import Picture, Sample
 from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source, sample_from
 from edge_agent.system.logs import WarnOnce
@@ -97,7 +97,7 @@ class LiveSource(Source):
             except Exception as error:  # Whatever went wrong, this thread must try again.
                 if not self._closed.is_set():
                     # A refused password may follow a refused connection, so each reason is said.
-                    why = mask_secrets(_reason(error))
+                    why = printable(mask_secrets(_reason(error))[:300])
                     message = "no pictures from the camera %s (%s): still trying"
                     self._warn(message, self._name, why, cause=why)
             if self._arrived > arrived_before:

@@ -103,9 +103,7 @@ def camera_frames(
             while True:
                 try:
                     # Every stream is read, so that sound without pictures counts as a stall.
-                    for packet in (
-                        map(_copied, container.demux()) if is_device else container.demux()
-                    ):
+                    for packet in _copies(container) if is_device else container.demux():
                         if packet.stream is stream and packet.size:
                             yield from _unpack(packet, converter)
                         yield None
@@ -126,9 +124,8 @@ def camera_frames(
 def _open_url(url: str, trust: Trust, fetch: Callable[..., Any] | None) -> InputContainer:
     # Over UDP, a lost packet smears the picture until the next key frame.
     for_rtsp = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
-    options = (
-        _QUICK_START | trust.ffmpeg_options(url) | (for_rtsp if url.startswith("rtsp") else {})
-    )
+    options = _QUICK_START | (for_rtsp if url.startswith("rtsp") else {})
+    options |= trust.ffmpeg_options(url)
     if fetch:
         options["http_persistent"] = "0"  # FFmpeg can reuse only connections of its own.
     container: InputContainer = av.open(
@@ -146,12 +143,16 @@ def _open_device(path: str) -> InputContainer:
     return open_with(container_options=options)
 
 
-def _copied(packet: av.Packet[Any]) -> av.Packet[Any]:
+def _copies(container: InputContainer) -> Iterator[av.Packet[Any]]:
     """A device's packet, and any raw frame made from it, points into the driver's buffers.
 
     Closing frees those (`mmap_close` in FFmpeg's libavdevice/v4l2.c). Even letting go of the
     packet after that writes to freed memory, so no variable may hold the original.
     """
+    return map(_copied, container.demux())
+
+
+def _copied(packet: av.Packet[Any]) -> av.Packet[Any]:
     copy: av.Packet[Any] = av.Packet(packet.size)
     if packet.size:
         copy.update(packet)
