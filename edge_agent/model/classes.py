@@ -14,7 +14,9 @@ MAX_CLASSES = 200
 class ChosenClasses:
     """Some of the model's classes, new ones, or both."""
 
-    def __init__(self, names: Sequence[str], model_labels: Sequence[str]) -> None:
+    def __init__(
+        self, names: Sequence[str], model_labels: Sequence[str], ids: Sequence[str] = ()
+    ) -> None:
         self.labels = tuple(dict.fromkeys(name.strip() for name in names))
         if len(self.labels) < 2 or not all(self.labels):
             raise ConfigError(
@@ -23,7 +25,7 @@ class ChosenClasses:
             )
         if len(self.labels) > MAX_CLASSES:
             raise ConfigError(f"--classes takes at most {MAX_CLASSES} names: join some of them")
-        vocabulary = Vocabulary(model_labels, {})
+        vocabulary = Vocabulary(model_labels, {}, ids)
         self._owners = np.full(len(model_labels), len(self.labels))
         for place, name in enumerate(self.labels):
             self._owners[list(vocabulary.find(name))] = place

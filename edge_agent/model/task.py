@@ -31,6 +31,7 @@ class Task:
 
     `label_map` takes the server's names to the model's. `costs` set the break-even point. If
     `learning`, a task with many classes can take on names that only the server has.
+    `class_ids` are the model's other names for its classes, if it has two sets.
     """
 
     def __init__(
@@ -39,13 +40,14 @@ class Task:
         positive: Sequence[str] = (),
         label_map: Mapping[str, str] | None = None,
         costs: Costs | None = None,
+        class_ids: Sequence[str] = (),
         *,
         learning: bool = False,
     ) -> None:
         self.labels = tuple(labels)
         self.binary = is_binary(labels, positive)
         self.costs = costs or Costs.for_binary()
-        self._vocabulary = Vocabulary(labels, label_map or {})
+        self._vocabulary = Vocabulary(labels, label_map or {}, class_ids)
         self._named = {name: self._vocabulary.require(name, "positive class") for name in positive}
         chosen = {index for indices in self._named.values() for index in indices}
         self._positive = frozenset(chosen or ([1] if self.binary else []))
@@ -67,7 +69,7 @@ class Task:
         """The positive classes that the server does not list."""
         self._unmatched: Counter[str] = Counter()
         self._counting = threading.Lock()
-        described = [self.labels, sorted(self._positive), sorted((label_map or {}).items())]
+        described = [class_ids or labels, sorted(self._positive), sorted((label_map or {}).items())]
         self.fingerprint = hashlib.sha256(msgspec.json.encode(described)).hexdigest()[:16]
 
     @property

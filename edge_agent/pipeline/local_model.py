@@ -42,15 +42,19 @@ class LocalModel:
         learns = settings.learns
         classifier = load_classifier(settings, region=settings.region, features=learns)
         self.classifier, self._squashes = classifier, settings.resize == "squash"
-        chosen = ChosenClasses(settings.classes, classifier.labels) if settings.classes else None
+        labels, ids = classifier.labels, classifier.class_ids
+        chosen = self._chosen = (
+            ChosenClasses(settings.classes, labels, ids) if settings.classes else None
+        )
         if chosen and chosen.new and not learns:
             raise ConfigError(
                 f"the model lacks {first_few(chosen.new)}, so it has to learn: remove --no-learn"
             )
-        self._chosen, labels = chosen, chosen.labels if chosen else classifier.labels
+        if chosen:
+            labels, ids = chosen.labels, ()
         self.pricing = Pricing(settings, is_binary(labels, settings.positive))
         costs = self.pricing.costs
-        self.task = Task(labels, settings.positive, settings.label_map, costs, learning=learns)
+        self.task = Task(labels, settings.positive, settings.label_map, costs, ids, learning=learns)
         self.student = None
         if learns:
             sizes, rows = classifier.view_sizes(), bool(classifier.features)
