@@ -17,25 +17,25 @@ _PRIOR = np.array(
     [
         # For a class that has answers. Each line is a weight's prior mean and standard deviation.
         (0.8, 0.3),  # The log of the model's probability. All other classes together have it too.
-        (3.0, 2.0),  # The head's score.
+        (3.2, 1.7),  # The head's score.
         (0.2, 0.5),  # The same, times the log of the number of answers: the head keeps improving.
-        (0.85, 0.55),  # The same, over the head's standard deviation there.
-        (-0.5, 0.5),  # The log of the class's share of the answers, which the head overrates.
+        (0.8, 0.6),  # The same, over the head's standard deviation there.
+        (-0.55, 0.5),  # The log of the class's share of the answers, which the head overrates.
         # For all the classes that have no answer yet, as one.
-        (0.0, 1.0),  # A constant.
-        (1.0, 1.0),  # The sample's novelty.
-        (-0.7, 0.3),  # The log of the number of answers.
+        (0.0, 0.8),  # A constant.
+        (0.9, 0.9),  # The sample's novelty.
+        (-0.6, 0.25),  # The log of the number of answers.
     ],
     np.float32,
 )
 PRIOR_WEIGHTS, PRIOR_PRECISIONS = _PRIOR[:, 0], _PRIOR[:, 1] ** -2
 MODEL_WEIGHT, HEAD_WEIGHT = 0.8, 8.0
 """The same two weights, roughly, for choices that are not worth calibrating."""
-CAUTION = 0.05
+CAUTION = 0.04
 """How far doubt about the weights flattens a forecast."""
-FORECASTS_KEPT = 400
+FORECASTS_KEPT = 300
 CANDIDATES_KEPT = 12
-FADING = 0.995
+FADING = 0.99
 """With each answer, older forecasts count for this much of what they did."""
 USUAL_SLIP_RATE, SLIP_PRIOR_ANSWERS, MAX_SLIP_RATE = 0.02, 10, 0.25
 

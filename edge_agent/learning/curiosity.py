@@ -8,12 +8,14 @@ import numpy as np
 from edge_agent.learning.metric import Floats
 
 LESSON, FIRST_LESSON = 0.35, 0.4
+LESSON_FOR_OWN_CLASSES = 1.5
+"""Answers count for so much more where the model may know nothing of the classes."""
 LESSON_BY_NOISE, LESSON_BY_NOVELTY = 0.2, 0.7
-AUDIT, AUDIT_FOR_STRANGERS = 0.007, 0.3
+AUDIT, AUDIT_FOR_STRANGERS, AUDIT_AFTER_CHANGE = 0.007, 0.3, 0.3
 AUDIT_BY_NOVELTY, AUDIT_BY_DRIFT = 0.45, 3.0
 FEW_ANSWERS = 3.0
 RECENT_SAMPLES, USUAL_SAMPLES = 7, 100
-MAX_DRIFT = 2.0
+USUAL_DRIFT, MAX_DRIFT = 0.4, 2.0
 
 
 class Traffic(NamedTuple):
@@ -33,16 +35,15 @@ class Traffic(NamedTuple):
         return Traffic(samples, usual, drift)
 
 
-def lessons(doubt: Floats, novelty: Floats, noise: float, samples: int, answers: int) -> Floats:
-    """Per sample, the errors that its answer should save on later ones.
+def lesson_rates(novelty: Floats, noise: float, traffic: Traffic, answers: int) -> Floats:
+    """Per sample, the errors that its answer should save on later ones, for each unit of doubt.
 
-    An answer teaches more if the sample is doubtful or novel, if each answer has to serve many
-    samples, and if answers follow a rule that can be learned.
+    An answer teaches more if the sample is novel, if each answer has to serve many samples, and if
+    answers follow a rule that can be learned.
     """
-    samples_an_answer = (samples + 100) / (answers + 20)
-    scale = LESSON * math.sqrt(samples_an_answer / 5) * (0.02 / noise) ** LESSON_BY_NOISE
-    lesson = scale * doubt * np.exp(LESSON_BY_NOVELTY * novelty) + FIRST_LESSON / (1 + answers)
-    return np.asarray(lesson, np.float32)
+    samples_an_answer = (traffic.samples + 100) / (answers + 20)
+    scale = LESSON * math.sqrt(samples_an_answer / 5) * (0.025 / noise) ** LESSON_BY_NOISE
+    return np.asarray(scale * np.exp(LESSON_BY_NOVELTY * novelty), np.float32)
 
 
 def audit_rates(novelty: Floats, strangers: float, traffic: Traffic) -> Floats:
@@ -52,7 +53,11 @@ def audit_rates(novelty: Floats, strangers: float, traffic: Traffic) -> Floats:
     rate of checking for it goes as the root of that.
     """
     rate = (AUDIT + AUDIT_FOR_STRANGERS * strangers) * math.sqrt(100 / (traffic.samples + 50))
-    rate *= math.exp(AUDIT_BY_DRIFT * min(max(traffic.drift, 0), MAX_DRIFT))
+    drift = min(max(traffic.drift, 0), MAX_DRIFT)
+    # A plain change of scene is checked at once, however long the old one had lasted.
+    rate = rate * math.exp(AUDIT_BY_DRIFT * drift) + AUDIT_AFTER_CHANGE * max(
+        drift - USUAL_DRIFT, 0
+    )
     return np.asarray(rate * np.exp(AUDIT_BY_NOVELTY * novelty), np.float32)
 
 

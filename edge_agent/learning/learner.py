@@ -49,12 +49,13 @@ class Forecast(NamedTuple):
     chances: Floats
     shares: Floats
     """Those three have one more column, for all other classes. This is the share of the answers."""
-    best_other: list[Key]
-    best_other_chance: Floats
-    """The likeliest of those other classes, by the model."""
+    other_chances: Floats
+    """The chance of that last column, shared among the model's classes as the model has it."""
     head_keys: list[Key]
     scores: Scores
-    lessons: Floats
+    lesson_rates: Floats
+    first_lesson: float
+    """An answer should save this many errors, and `lesson_rates` times the sample's doubt."""
     audit_rates: Floats
     server_error: float
     """The chance that the server's answer is wrong."""
@@ -106,25 +107,25 @@ class Learner:
         prior[:, -1] = others.sum(axis=1) + UNLISTED_CLASSES / (1 + known.answers)
 
         scores = head.score(samples)
+        # Noise is most of a small variance, and would hide a change in the rest.
         # Threads that race here lose a few samples from a running mean, which does no harm.
-        traffic = self.traffic = self.traffic.after(scores.variance)
+        traffic = self.traffic = self.traffic.after(scores.variance - 0.8 * head.metric.noise)
         found = evidence(scores, scores.by_key[:, columns], prior, shares, known.answers)
         if not self._expected:
             found[:, -1, 0] += math.log(UNEXPECTED_CLASSES)
         chances = calibration.chances(found)
-        best_other_chance = chances[:, -1] * others.max(axis=1) / prior[:, -1]
-        doubt = 1 - np.maximum(chances[:, :-1].max(axis=1), best_other_chance)
         noise, strangers = head.metric.noise, curiosity.strangers(counts, self._expected)
+        lesson_rates = curiosity.lesson_rates(scores.novelty, noise, traffic, known.answers)
         return Forecast(
             candidates=candidates,
             evidence=found,
             chances=chances,
             shares=np.append(shares, np.float32(0)),
-            best_other=[self._classes[place] for place in others.argmax(axis=1).tolist()],
-            best_other_chance=best_other_chance,
+            other_chances=others[:, :-1] * (chances[:, -1:] / prior[:, -1:]),
             head_keys=head.keys,
             scores=scores,
-            lessons=curiosity.lessons(doubt, scores.novelty, noise, traffic.samples, known.answers),
+            lesson_rates=lesson_rates * (curiosity.LESSON_FOR_OWN_CLASSES if self._expected else 1),
+            first_lesson=curiosity.FIRST_LESSON / (1 + known.answers),
             audit_rates=curiosity.audit_rates(scores.novelty, strangers, traffic),
             server_error=calibration.slip_rate * float(1 - shares @ shares),
         )

@@ -17,11 +17,11 @@ Floats: TypeAlias = NDArray[np.float32]
 Features: TypeAlias = NDArray[Any]
 """One row for each sample. Pictures come as bytes, and rows of a table as floats."""
 
-TYPICAL_DISTANCE = 0.3
+TYPICAL_DISTANCE = 0.4
 """The mean d between two samples. So wide a kernel is nearly linear, which suits deep features."""
-FIRST_NOISE, MIN_NOISE, MAX_NOISE = 0.015, 0.003, 0.3
-EVEN_SHARE = 0.02
-"""So much is spread evenly over the views, so that one that has lost its share can win it back."""
+FIRST_NOISE, MIN_NOISE, MAX_NOISE = 0.02, 0.004, 0.4
+EVEN_SHARE = 0.05
+"""This is spread evenly, so that a change shows in any view, and each can win back its share."""
 MIN_ANSWERS_TO_TUNE = 12
 TUNING_STEPS = 2
 CHUNK_VALUES = 160_000

@@ -1,9 +1,10 @@
 """The learner in the task's own terms: readings out, and the server's replies in."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_agent.formats.wire import Reply
 from edge_agent.learning.calibration import HEAD_WEIGHT, MODEL_WEIGHT
@@ -28,8 +29,9 @@ class Question(NamedTuple):
 class Student:
     """Revises the model's readings by what the server has answered so far.
 
-    With many classes it forecasts the class. In a binary task it forecasts the side, since that is
-    what errors cost, and learns the classes only to name one on each side.
+    It forecasts the class, and a binary task adds up the classes on each side. But a model's own
+    classes may be a thousand, which a server picks among almost at random where it sees nothing.
+    A binary task on those forecasts the side, and learns classes only to name one on each.
     """
 
     def __init__(
@@ -37,29 +39,27 @@ class Student:
     ) -> None:
         self._task = task
         self._places = {name: place for place, name in reversed([*enumerate(task.labels)])}
-        classes: Sequence[Key] = (False, True) if task.binary else task.labels
+        self._by_side = task.binary and (len(task.labels) == 2 or not own_classes)
+        self._classes: Sequence[Key] = (False, True) if self._by_side else task.labels
         dtype = np.float32 if rows else np.int8
-        self.learner = Learner(classes, view_sizes, dtype, expected=own_classes)
+        self.learner = Learner(self._classes, view_sizes, dtype, expected=own_classes)
 
     def revise(
         self, readings: Sequence[Reading], probabilities: Floats, samples: Features
     ) -> list[tuple[Reading, Question]]:
         """Each argument has a row for each sample. Before any answer, the readings stand."""
         model = probabilities
-        if self._task.binary:
+        if self._by_side:
             positive = np.array([*map(self._task.positive_chance, probabilities)], np.float32)
             model = np.column_stack([1 - positive, positive])
         if forecast := self.learner.forecast(samples, model):
-            if self._task.binary:
-                readings = self._read_sides(forecast, readings, probabilities)
-            else:
-                readings = self._read_classes(forecast, readings)
+            readings = self._read(forecast, readings, probabilities)
         return [(each, Question(samples, forecast, row)) for row, each in enumerate(readings)]
 
     def learn(self, question: Question, verdict: Verdict, reply: Reply) -> None:
         if verdict.target is None:
             return
-        answer = self._side(verdict) if self._task.binary else self._class(verdict, reply)
+        answer = self._side(verdict) if self._by_side else self._class(verdict, reply)
         samples, forecast, row = question
         self.learner.learn(samples[row : row + 1], answer, forecast, row)
 
@@ -71,33 +71,38 @@ class Student:
         counts = self.learner.knowledge.counts.most_common()
         return {names.get(key) or str(key): count for key, count in counts}
 
-    def _read_classes(self, forecast: Forecast, plain: Sequence[Reading]) -> list[Reading]:
-        chances = np.column_stack([forecast.chances[:, :-1], forecast.best_other_chance])
-        advice = _advice(forecast, chances.max(axis=1), plain)
-        readings = []
-        for row, best in enumerate(chances.argmax(axis=1).tolist()):
-            name = str([*forecast.candidates, forecast.best_other[row]][best])
-            place = self._places.get(name, len(self._task.labels))
-            readings.append(_revised(plain[row], advice[row], place, name, name))
-        return readings
-
-    def _read_sides(
+    def _read(
         self, forecast: Forecast, plain: Sequence[Reading], probabilities: Floats
     ) -> list[Reading]:
-        sides = dict.fromkeys((False, True), forecast.best_other_chance)
-        sides |= dict(zip(map(bool, forecast.candidates), forecast.chances.T, strict=False))
-        advice = _advice(
-            forecast, np.divide(sides[True], sides[False] + sides[True] + 1e-30), plain
-        )
-        negatives, positives = (
-            self._names(s, forecast, plain, probabilities) for s in (False, True)
-        )
-        return [
-            _revised(reading, advised, reading.predicted, negative, positive)
-            for reading, advised, negative, positive in zip(
-                plain, advice, negatives, positives, strict=True
+        keys = [*forecast.candidates, *self._classes]
+        chances = np.hstack([forecast.chances[:, :-1], forecast.other_chances])
+        if self._task.binary:
+            sides = np.array([k if self._by_side else self._task.is_positive(str(k)) for k in keys])
+            chance = chances @ sides.astype(np.float32) / (chances.sum(axis=1) + 1e-30)
+            doubt = np.minimum(chance, 1 - chance)
+            negatives, positives = (
+                self._names(side, forecast, plain, probabilities)
+                if self._by_side
+                else _likeliest(keys, np.where(sides == side, chances, -1))
+                for side in (False, True)
             )
-        ]
+        else:
+            chance = chances.max(axis=1)
+            doubt, negatives = 1 - chance, _likeliest(keys, chances)
+            positives = negatives
+        lessons = forecast.first_lesson + forecast.lesson_rates * doubt
+        figures = np.column_stack([chance.clip(0, 1), lessons, forecast.audit_rates]).tolist()
+        readings = []
+        for own, no, yes, (sure, lesson, audit_rate) in zip(
+            plain, negatives, positives, figures, strict=True
+        ):
+            advice = Advice(sure, lesson, audit_rate, forecast.server_error, own.level)
+            name = yes if sure >= 0.5 else no
+            place = self._places.get(name, len(self._task.labels))
+            readings.append(
+                Reading(to_level(sure), place, name, no, yes, own.model_label, own, advice)
+            )
+        return readings
 
     def _names(
         self, side: bool, forecast: Forecast, plain: Sequence[Reading], probabilities: Floats
@@ -138,14 +143,5 @@ class Student:
         return {name: scores[name] / sum(scores[n] for n in names) for name in names}
 
 
-def _revised(plain: Reading, advice: Advice, place: int, negative: str, positive: str) -> Reading:
-    level, name = to_level(advice.chance), positive if advice.chance >= 0.5 else negative
-    return Reading(level, place, name, negative, positive, plain.model_label, plain, advice)
-
-
-def _advice(forecast: Forecast, chances: Floats, plain: Sequence[Reading]) -> list[Advice]:
-    columns = chances.tolist(), forecast.lessons.tolist(), forecast.audit_rates.tolist(), plain
-    return [
-        Advice(chance, lesson, audit_rate, forecast.server_error, reading.level)
-        for chance, lesson, audit_rate, reading in zip(*columns, strict=True)
-    ]
+def _likeliest(keys: Sequence[Key], chances: NDArray[Any]) -> list[str]:
+    return [str(keys[column]) for column in chances.argmax(axis=1).tolist()]

@@ -50,9 +50,9 @@ def prospect_of(advice: Advice, costs: Costs, price: float, removable: float) ->
     risk = 1 - advice.chance if positive else advice.chance
     local = risk * (costs.false_positive if positive else costs.false_negative)
     # Counting the server's slips at the dearer price would end the search for a rare class.
-    slips = advice.server_error * min(costs.false_positive, costs.false_negative)
-    stake = math.sqrt(costs.false_positive * costs.false_negative)
-    audit = advice.audit_rate * math.sqrt(0.1 * stake / max(price, MIN_EXTRA * stake, 1e-300))
+    error = min(costs.false_positive, costs.false_negative)
+    slips, stake = advice.server_error * error, math.sqrt(error * costs.largest_error)
+    audit = advice.audit_rate * math.sqrt(0.1 * error / max(price, MIN_EXTRA * error, 1e-300))
     unsure = local > coin_toss_cost(costs) / 2
     saving = removable * local - slips - price
     return Prospect(positive, risk, unsure, saving, removable * advice.lesson * stake, audit)
