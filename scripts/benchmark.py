@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from bench import decisions, inputs, machine, process, report
+from bench import decisions, inputs, learning, machine, process, report
 from bench.pipeline import LOCAL_ONLY, ROUND_TRIP_S, Pipeline
 from tqdm import tqdm
 
@@ -77,7 +77,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     remote = ["--model", "fashion-small", "--labels", str(labels)]
     with (
         loopback_server([*remote, "--link-delay", str(ROUND_TRIP_S)], token=None) as url,
-        tqdm(total=len(frames) + 5, leave=False, disable=None) as progress,
+        tqdm(total=len(frames) + 7, leave=False, disable=None) as progress,
     ):
 
         def step(value: Any) -> Any:
@@ -95,6 +95,11 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         figures["upload_bytes"] = pipeline.upload_bytes(frames["1080p"])
         figures["rows_per_s"] = {
             who: 1000 / t.wall_ms for who, t in step(pipeline.rows_case()).items()
+        }
+        options, seconds = model | {"server": url}, arguments.seconds
+        figures["learning"] = {
+            "640 x 480": step(learning.frames_case(options, frames["640 x 480"], scratch, seconds)),
+            "a row": step(learning.rows_case(url, scratch, seconds)),
         }
         if files:
             figures["agreement"] = pipeline.agreement(files[:MAX_COMPARED])

@@ -29,9 +29,11 @@ class Traffic(NamedTuple):
     def after(self, variances: Floats) -> "Traffic":
         samples, usual, drift = self
         for log_variance in np.log(variances).tolist():
-            usual += (log_variance - usual) * max(1 / USUAL_SAMPLES, 3 / (samples + 3))
-            drift += (log_variance - usual - drift) / RECENT_SAMPLES
             samples += 1
+            usual += (log_variance - usual) / (
+                USUAL_SAMPLES if samples > 300 else (samples + 2) / 3
+            )
+            drift += (log_variance - usual - drift) / RECENT_SAMPLES
         return Traffic(samples, usual, drift)
 
 

@@ -142,11 +142,11 @@ class Learner:
                 answer = _discounted(answer, told, forecast, row, calibration)
                 calibration = calibration.after(forecast.evidence[row], told, forecast.shares)
             if not head.has_room_for(answer):
-                head = self._refitted(head, memory.thinned(head.answers, len(head.room)))
+                head = _thinned(head)
             head, refit_at = head.extended(sample, [answer]), known.refit_at
             if (answers := known.answers + 1) >= refit_at:
-                head = self._refitted(head, dict(enumerate(head.answers)))
-                refit_at = int(answers * REFIT_GROWTH)
+                head = self._retuned(head)
+                refit_at = min(int(answers * REFIT_GROWTH), answers + ANSWERS_TO_TUNE_ON)
             counts = Counter({key: known.counts[key] for key in head.keys})
             counts[memory.main_key(answer)] += 1
             self.knowledge = Knowledge(head, calibration, answers, +counts, refit_at)
@@ -162,16 +162,18 @@ class Learner:
         told = [answer.get(key, 0.0) for key in candidates]
         return np.array([*told, max(1 - sum(told), 0)], np.float32)
 
-    def _refitted(self, head: Head, staying: dict[int, Answer]) -> Head:
-        """A new head of the answers at these places, under a metric tuned to the latest."""
-        places, room = list(staying), head.room
-        latest = places[-ANSWERS_TO_TUNE_ON:]
-        metric = head.metric.tuned_to(room[latest], head.targets[self._columns(head)].T[latest])
-        # Readers may still hold the old head, so its samples cannot be moved where they lie.
-        if len(places) < len(head.answers):
-            room = np.empty_like(room)
-            head.room.take(places, axis=0, out=room[: len(places)], mode="clip")
-        return Head(metric, room).extended(room[: len(places)], list(staying.values()))
+    def _retuned(self, head: Head) -> Head:
+        latest = slice(-ANSWERS_TO_TUNE_ON, None)
+        targets = head.targets[self._columns(head), latest].T
+        metric = head.metric.tuned_to(head.samples[latest], targets)
+        return Head(metric, head.room).extended(head.samples, head.answers)
+
+
+def _thinned(head: Head) -> Head:
+    """Readers may still hold the old head, so the new one gets a room of its own."""
+    staying = memory.thinned(head.answers, len(head.room))
+    thinner = Head(head.metric, np.empty_like(head.room))
+    return thinner.extended(head.room[list(staying)], list(staying.values()))
 
 
 def _discounted(

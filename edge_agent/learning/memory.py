@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from edge_agent.learning.head import MAX_KEYS, Answer, Key
 
-MAX_ANSWERS = 768
+MAX_ANSWERS = 512
+"""Each one adds to the time of every sample. Half as many again saved under 1% of the cost."""
 MAX_BYTES = 3_750_000
 """Two copies fit in 8 MB, as they must while one replaces the other on disk."""
 KEPT_SHARE = 7 / 8

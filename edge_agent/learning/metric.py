@@ -54,10 +54,10 @@ class Metric:
 
     def distances(self, samples: Features, others: Features, their_lengths: Floats) -> Floats:
         """A row for each sample, with its distance from each of the others."""
-        centred = samples - np.float32(self.centre)
+        centred = samples.astype(np.float32) - self.centre
         pull = centred * (-2 * self.weights)
         # The many others are centred by algebra, which saves a pass over them.
-        own = (pull * (-0.5 * centred - self.centre)).sum(axis=1, keepdims=True)
+        own = np.einsum("ij,ij->i", pull, -0.5 * centred - self.centre)[:, None]
         found: Floats = np.hstack([pull @ part.T for part in _as_floats(others)])
         found += their_lengths
         found += own
@@ -111,7 +111,7 @@ class Metric:
         return np.asarray(np.add.reduceat(per_feature, starts), np.float32)
 
     def _centred(self, samples: Features) -> Iterator[Floats]:
-        return (part - np.float32(self.centre) for part in _as_floats(samples))
+        return (part - self.centre for part in _as_floats(samples))
 
 
 def _as_floats(samples: Features) -> Iterator[Floats]:

@@ -17,10 +17,8 @@ from edge_agent.model.runtime import Layer
 
 TYPICAL_VALUE = 16
 """Each view is scaled to this root mean square, which leaves a byte room for eight times more."""
-MAX_EMBEDDING = 1280
-MAX_GRIDS = (1280, 1536)
-MAX_SPREADS = (0, 576, 192)
-"""The most numbers in a view, for each resolution from the coarsest. They add up to 4,864."""
+MAX_EMBEDDING, MAX_GRID, MAX_SPREADS = 1280, 1536, (576, 192)
+"""The most numbers in each view. They add up to 3,584."""
 
 
 class View:
@@ -43,24 +41,24 @@ class View:
         pooled = (self._pooling @ values).ravel()
         if not self._spread:
             return _as_bytes(pooled - self._zero)
-        mean_squares = self._pooling[0] @ np.square(values, out=values)
+        mean_squares = np.einsum("ij,ij->j", values, values) / len(values)
         return _as_bytes(np.sqrt(np.maximum(mean_squares - pooled**2, 0)))
 
 
 def choose_views(embedding: Layer | None, maps: Sequence[Layer]) -> list[View]:
+    """The last layer's input, then a grid and the spreads of the maps before the coarsest."""
     views = [View(embedding, MAX_EMBEDDING)] if embedding else []
     resolutions = sorted({layer.spec.shape[1:3] for layer in maps})
-    for depth, resolution in enumerate(resolutions[: len(MAX_SPREADS)]):
+    for most, resolution in zip(MAX_SPREADS, resolutions[1:] or resolutions, strict=False):
         latest_first = [layer for layer in maps[::-1] if layer.spec.shape[1:3] == resolution]
         widest = max(latest_first, key=_channels)
-        if depth < len(MAX_GRIDS):
+        if most == MAX_SPREADS[0]:
             # A bottleneck holds the same in fewer channels, which leaves room for a finer grid.
             narrow = (layer for layer in latest_first if 2 * _channels(layer) < _channels(widest))
             layer = next(narrow, widest)
-            across = math.isqrt(MAX_GRIDS[depth] // _channels(layer))
-            views.append(View(layer, MAX_GRIDS[depth], max(min(across, *resolution), 2)))
-        if MAX_SPREADS[depth]:
-            views.append(View(widest, MAX_SPREADS[depth], spread=True))
+            across = min(math.isqrt(MAX_GRID // _channels(layer)), *resolution)
+            views.append(View(layer, MAX_GRID, max(across, 2)))
+        views.append(View(widest, most, spread=True))
     return views
 
 

@@ -36,6 +36,8 @@ class Pipeline:
     """`options` name the model and the server. `seconds` is about how long each case takes."""
 
     def __init__(self, options: dict[str, Any], scratch: Path, seconds: float) -> None:
+        # The references learn nothing, so the learner is timed in a case of its own.
+        options = options | {"learn": False}
         self._options, self._scratch, self._seconds = options, scratch, seconds
         self._settings = load_settings(Settings, options)
         self._local_model = LocalModel(self._settings)
@@ -92,6 +94,7 @@ class Pipeline:
         loop = partial(references.bare_rows_loop, bare, table, self._scratch / "bare.jsonl")
         # No link is opened under a budget of 0, and the policy still decides every row.
         options = {"model": ROW_MODEL, "server": self._settings.server, "budget": "0/day"}
+        options["learn"] = False
         contenders = {
             "bare": lambda: nullcontext(loop),
             "agent": lambda: self._agent(count, base=options, source=table, **LOCAL_ONLY),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from bench.learning import ANSWERED_SHARE
 from edge_agent.lab.summary import aligned
 
 Figures = dict[str, Any]
@@ -12,7 +13,7 @@ Figures = dict[str, Any]
 def tables(figures: Figures) -> str:
     machine = ", ".join(f"{name} {value}" for name, value in figures["machine"].items())
     parts = [machine, figures["model"]]
-    parts += (aligned([*rows(figures)]) for rows in (_frames, _stages, _decisions))
+    parts += (aligned([*rows(figures)]) for rows in (_frames, _learning, _stages, _decisions))
     return "\n\n".join([*parts, "\n".join(_others(figures))])
 
 
@@ -40,6 +41,15 @@ def _frames(figures: Figures) -> Iterator[list[str]]:
             *(f"{1000 / each['wall_ms']:.1f}" for each in (stock, agent)),
             f"{stock['wall_ms'] / agent['wall_ms']:.2f}x",
         ]
+
+
+def _learning(figures: Figures) -> Iterator[list[str]]:
+    with_answers = f"if {ANSWERED_SHARE:.0%} are learned"
+    yield ["learner, CPU ms", "off", "on", "added", "one answer", with_answers]
+    for name, case in figures["learning"].items():
+        plain, learning, answer = (case[key] for key in ("plain_ms", "learning_ms", "answer_ms"))
+        added = (f"{(learning + share * answer) / plain - 1:+.0%}" for share in (0, ANSWERED_SHARE))
+        yield [name, f"{plain:.3g}", f"{learning:.3g}", next(added), f"{answer:.3g}", next(added)]
 
 
 def _stages(figures: Figures) -> Iterator[list[str]]:

@@ -147,7 +147,7 @@ def check_features(settings, sample):
     probabilities, finer, features = examined.examine_prepared(examined.prepare(sample))
     assert np.array_equal(probabilities, plain.classify_picture(sample))
     assert finer == pytest.approx(probabilities, abs=0.01)
-    assert len(features) == sum(examined.view_sizes()) <= 4864 and features.any()
+    assert len(features) == sum(examined.view_sizes()) <= 3584 and features.any()
 
 
 @pytest.mark.parametrize("name", sorted(bundled_models().keys() - {"breast-cancer-logistic"}))

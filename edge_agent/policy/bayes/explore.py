@@ -3,12 +3,9 @@
 Every amount here is a share of the largest error cost.
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
-from edge_agent.policy.base import Advice, Costs
+from edge_agent.policy.base import Costs
 from edge_agent.policy.bayes.curve import Posterior
 from edge_agent.policy.bayes.scale import Floats
 
@@ -31,31 +28,6 @@ def local_cost(chance: Floats, positive: Floats, costs: Costs) -> Floats:
     """The expected cost of answering `positive` (1 or 0) at this chance of a positive label."""
     false_alarm = costs.false_positive * positive
     return false_alarm + chance * (costs.false_negative * (1 - positive) - false_alarm)
-
-
-class Prospect(NamedTuple):
-    """What a sample's local answer risks, and what asking about it would bring."""
-
-    positive: bool
-    risk: float
-    unsure: bool
-    saving: float
-    lesson: float
-    audit: float
-
-
-def prospect_of(advice: Advice, costs: Costs, price: float, removable: float) -> Prospect:
-    """A learner's advice at these prices. `removable` is the share of a cost that asking ends."""
-    positive = not costs.binary or costs.says_positive(advice.chance)
-    risk = 1 - advice.chance if positive else advice.chance
-    local = risk * (costs.false_positive if positive else costs.false_negative)
-    # Counting the server's slips at the dearer price would end the search for a rare class.
-    error = min(costs.false_positive, costs.false_negative)
-    slips, stake = advice.server_error * error, math.sqrt(error * costs.largest_error)
-    audit = advice.audit_rate * math.sqrt(0.1 * error / max(price, MIN_EXTRA * error, 1e-300))
-    unsure = local > coin_toss_cost(costs) / 2
-    saving = removable * local - slips - price
-    return Prospect(positive, risk, unsure, saving, removable * advice.lesson * stake, audit)
 
 
 def label_value(

@@ -7,6 +7,7 @@ import numpy as np
 
 from edge_agent.policy import saved
 from edge_agent.policy.base import LEVELS, Costs
+from edge_agent.policy.bayes.advice import AdviceScale
 from edge_agent.policy.bayes.curve import PRIOR_MEAN, PRIOR_VARIANCE, Posterior
 from edge_agent.policy.bayes.explore import audit_chances, coin_toss_cost, label_value, local_cost
 from edge_agent.policy.bayes.scale import BAND, BANDS, Floats, sigmoid
@@ -43,7 +44,7 @@ class Plan:
     """What to do at each level. It is held in lists, which index faster than arrays."""
 
     def __init__(self, posterior: Posterior, outlook: Outlook, costs: Costs) -> None:
-        self.outlook = outlook
+        self.outlook, self.advice_scale = outlook, AdviceScale(costs, outlook.price)
         chance, removable = posterior.chance, outlook.removable[BAND]
         positive = chance >= costs.break_even
         local = local_cost(chance, positive.astype(float), costs)

@@ -23,7 +23,7 @@ from edge_agent.policy.bayes.bursts import Bursts
 from edge_agent.policy.bayes.change import LabelWatch
 from edge_agent.policy.bayes.classes import ClassOffsets
 from edge_agent.policy.bayes.curve import CurveModel, Label
-from edge_agent.policy.bayes.explore import coin_toss_cost, prospect_of
+from edge_agent.policy.bayes.explore import coin_toss_cost
 from edge_agent.policy.bayes.pacing import Pacer
 from edge_agent.policy.bayes.plan import Outlook, Plan
 from edge_agent.policy.bayes.price import PriceTracker, ServerSkill
@@ -127,8 +127,8 @@ class HiBayes(Policy):
         """A learner's levels move as it learns, so its own calibration stands in for the curve."""
         plan, novelty = self._begin_round(advice.model_level)
         self._traffic.counts[level] += 1
-        positive, risk, unsure, saving, lesson, audit = prospect_of(
-            advice, self._relative, plan.outlook.price, plan.removable[level]
+        positive, risk, unsure, saving, lesson, audit = plan.advice_scale.weigh(
+            advice, plan.removable[level]
         )
         asks, reason, chance = self._choose(
             saving, lesson, audit + plan.audit[level], unsure, novelty
