@@ -5,6 +5,7 @@ to forecasts that were made before their answers were known, so memorising earns
 depend on the evidence alone, as the choice to ask does, so that choice does not bias them.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -16,21 +17,24 @@ from edge_agent.learning.metric import Floats
 _PRIOR = np.array(
     [
         # For a class that has answers. Each line is a weight's prior mean and standard deviation.
-        (0.8, 0.3),  # The log of the model's probability. All other classes together have it too.
+        (0.9, 0.45),  # The log of the model's probability. Every candidate has this.
         (3.2, 1.7),  # The head's score.
         (0.2, 0.5),  # The same, times the log of the number of answers: the head keeps improving.
         (0.8, 0.6),  # The same, over the head's standard deviation there.
         (-0.55, 0.5),  # The log of the class's share of the answers, which the head overrates.
-        # For all the classes that have no answer yet, as one.
-        (0.0, 0.8),  # A constant.
+        # For the model's best class among those without an answer, and for the rest of them as one.
+        (0.0, 1.3),  # A constant.
         (0.9, 0.9),  # The sample's novelty.
-        (-0.6, 0.25),  # The log of the number of answers.
+        (0.6, 0.25),  # The log of the odds that an answer names a new class.
+        (0.0, 1.0),  # A constant for the rest alone, since a model may be too sure or too unsure.
     ],
     np.float32,
 )
 PRIOR_WEIGHTS, PRIOR_PRECISIONS = _PRIOR[:, 0], _PRIOR[:, 1] ** -2
 MODEL_WEIGHT, HEAD_WEIGHT = 0.8, 8.0
 """The same two weights, roughly, for choices that are not worth calibrating."""
+FIRST_ANSWERS = 6
+"""The first few answers all name new classes, and say little about how many there are."""
 CAUTION = 0.04
 """How far doubt about the weights flattens a forecast."""
 FORECASTS_KEPT = 300
@@ -41,21 +45,29 @@ USUAL_SLIP_RATE, SLIP_PRIOR_ANSWERS, MAX_SLIP_RATE = 0.02, 10, 0.25
 
 
 def evidence(
-    scores: Scores, by_class: Floats, model: Floats, shares: Floats, answers: int
+    scores: Scores, by_class: Floats, model: Floats, counts: Floats, answers: int
 ) -> Floats:
-    """Per sample and candidate, one number for each weight. The last candidate is `all others`.
+    """Per sample and candidate, one number for each weight.
 
-    `by_class` and `shares` have a column for each class with answers, and `model` has one more.
+    `by_class` and `counts` have a column for each class with answers, and `model` has two more: for
+    the best class without an answer, and for the rest.
     """
     found = np.zeros((*model.shape, len(_PRIOR)), np.float32)
-    known, others = found[:, :-1], found[:, -1]
+    known, others = found[:, :-2], found[:, -2:]
     found[..., 0] = np.log(model)
     known[..., 1] = lead = by_class - by_class.mean(axis=1, keepdims=True)
     known[..., 2] = lead * np.log(answers / 100)
     known[..., 3] = lead / np.sqrt(scores.variance)[:, None]
-    known[..., 4] = np.log(shares * len(shares) + 0.01)
-    others[:, 5], others[:, 6], others[:, 7] = 1, scores.novelty, np.log(answers)
+    known[..., 4] = np.log(counts / counts.mean() + 0.01)
+    new = new_class_chance(counts)
+    others[..., 5:] = 1, 0, math.log(new / (1 - new)), 0
+    others[..., 6], others[:, 1, 8] = scores.novelty[:, None], 1
     return found
+
+
+def new_class_chance(counts: Floats) -> float:
+    """Good and Turing's estimate: the share of the answers that are their class's only one."""
+    return (float(counts[counts < 1.5].sum()) + 1) / (float(counts.sum()) + FIRST_ANSWERS)
 
 
 def _no_forecasts(*shape: int) -> Floats:

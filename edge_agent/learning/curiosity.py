@@ -7,8 +7,8 @@ import numpy as np
 
 from edge_agent.learning.metric import Floats
 
-LESSON, FIRST_LESSON = 0.35, 0.4
-LESSON_FOR_OWN_CLASSES = 1.5
+LESSON, FIRST_LESSON = 0.26, 0.3
+LESSON_FOR_OWN_CLASSES = 2.0
 """Answers count for so much more where the model may know nothing of the classes."""
 LESSON_BY_NOISE, LESSON_BY_NOVELTY = 0.2, 0.7
 AUDIT, AUDIT_FOR_STRANGERS, AUDIT_AFTER_CHANGE = 0.007, 0.3, 0.3

@@ -19,7 +19,7 @@ Answer: TypeAlias = dict[Key, float]
 
 MAX_KEYS = 256
 MAX_NOVELTY = 3.0
-ROWS_AT_ONCE = 64
+ROWS_AT_ONCE = 32
 
 
 class Scores(NamedTuple):

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from edge_agent.learning import curiosity, memory
-from edge_agent.learning.calibration import Calibration, evidence
+from edge_agent.learning.calibration import Calibration, evidence, new_class_chance
 from edge_agent.learning.head import Answer, Head, Key, Scores
 from edge_agent.learning.metric import Features, Floats, Metric
 
 UNLISTED_CLASSES = 0.2
 """The prior chance of a class that is on no list, before it fades with the number of answers."""
-UNEXPECTED_CLASSES = 0.15
+UNEXPECTED_CLASSES = 0.07
 """A stream shows few of a model's classes, so those without an answer get this much of its vote."""
-ROUNDED_AWAY = 0.002
+ROUNDED_AWAY = 0.0003
 """At least this much probability is spread over the model's classes, since 8 bits hide it."""
 SLIP_DISCOUNT = 0.7
 """How far an answer that is surely a slip gives way to the forecast."""
@@ -48,9 +48,11 @@ class Forecast(NamedTuple):
     evidence: Floats
     chances: Floats
     shares: Floats
-    """Those three have one more column, for all other classes. This is the share of the answers."""
+    """Each one's share of the answers. These three have two more columns, as `evidence` says."""
+    best_others: NDArray[np.intp]
+    """The place, among the model's classes, of the best one without an answer."""
     other_chances: Floats
-    """The chance of that last column, shared among the model's classes as the model has it."""
+    """The chance of each of the model's classes that has no answer."""
     head_keys: list[Key]
     scores: Scores
     lesson_rates: Floats
@@ -102,29 +104,37 @@ class Learner:
         others[:, :-1] = model
         others += np.maximum(1 - others.sum(axis=1, keepdims=True), ROUNDED_AWAY) / model.shape[1]
         places = [self._places.get(key, -1) for key in candidates]
-        prior = others[:, [*places, -1]]
+        prior = others[:, [*places, -1, -1]]
         others[:, [*places, -1]] = 0
+        best = np.arange(len(others)), others.argmax(axis=1)
+        prior[:, -2], others[best] = others[best] + 1e-9, 0
         prior[:, -1] = others.sum(axis=1) + UNLISTED_CLASSES / (1 + known.answers)
 
         scores = head.score(samples)
         # Noise is most of a small variance, and would hide a change in the rest.
         # Threads that race here lose a few samples from a running mean, which does no harm.
         traffic = self.traffic = self.traffic.after(scores.variance - 0.8 * head.metric.noise)
-        found = evidence(scores, scores.by_key[:, columns], prior, shares, known.answers)
+        found = evidence(scores, scores.by_key[:, columns], prior, counts, known.answers)
         if not self._expected:
-            found[:, -1, 0] += math.log(UNEXPECTED_CLASSES)
+            found[:, -2:, 0] += math.log(UNEXPECTED_CLASSES)
         chances = calibration.chances(found)
+        others *= chances[:, -1:] / prior[:, -1:]
+        others[best] = chances[:, -2]
         noise, strangers = head.metric.noise, curiosity.strangers(counts, self._expected)
+        # An answer teaches little if its class will not come again.
+        repeats = 1 - new_class_chance(counts)
         lesson_rates = curiosity.lesson_rates(scores.novelty, noise, traffic, known.answers)
         return Forecast(
             candidates=candidates,
             evidence=found,
             chances=chances,
-            shares=np.append(shares, np.float32(0)),
-            other_chances=others[:, :-1] * (chances[:, -1:] / prior[:, -1:]),
+            shares=np.append(shares, np.zeros(2, np.float32)),
+            best_others=best[1],
+            other_chances=others[:, :-1],
             head_keys=head.keys,
             scores=scores,
-            lesson_rates=lesson_rates * (curiosity.LESSON_FOR_OWN_CLASSES if self._expected else 1),
+            lesson_rates=lesson_rates
+            * (curiosity.LESSON_FOR_OWN_CLASSES if self._expected else repeats),
             first_lesson=curiosity.FIRST_LESSON / (1 + known.answers),
             audit_rates=curiosity.audit_rates(scores.novelty, strangers, traffic),
             server_error=calibration.slip_rate * float(1 - shares @ shares),
@@ -138,7 +148,7 @@ class Learner:
             known = self.knowledge
             head, calibration = known.head, known.calibration
             if forecast:
-                told = self._by_candidate(answer, forecast.candidates)
+                told = self._by_candidate(answer, forecast, row)
                 answer = _discounted(answer, told, forecast, row, calibration)
                 calibration = calibration.after(forecast.evidence[row], told, forecast.shares)
             if not head.has_room_for(answer):
@@ -155,11 +165,13 @@ class Learner:
         kind = type(self._classes[0])
         return [column for column, key in enumerate(head.keys) if type(key) is kind]
 
-    def _by_candidate(self, answer: Answer, candidates: list[Key]) -> Floats:
+    def _by_candidate(self, answer: Answer, forecast: Forecast, row: int) -> Floats:
         """A side's chance is taken as it is given. Of many classes, the server's choice counts."""
         if type(main := memory.main_key(answer)) is not bool:
             answer = {main: 1}
-        told = [answer.get(key, 0.0) for key in candidates]
+        left = dict(answer)
+        keys = [*forecast.candidates, self._classes[forecast.best_others[row]]]
+        told = [left.pop(key, 0.0) for key in keys]
         return np.array([*told, max(1 - sum(told), 0)], np.float32)
 
     def _retuned(self, head: Head) -> Head:
@@ -184,6 +196,6 @@ def _discounted(
     doubt = SLIP_DISCOUNT * float(told @ calibration.slip_chance(chances, forecast.shares))
     discounted = {key: (1 - doubt) * share for key, share in answer.items()}
     if doubt > 0.01:
-        likeliest = forecast.candidates[chances[:-1].argmax()]
+        likeliest = forecast.candidates[chances[:-2].argmax()]
         discounted[likeliest] = discounted.get(likeliest, 0) + doubt
     return discounted

@@ -24,7 +24,7 @@ EVEN_SHARE = 0.05
 """This is spread evenly, so that a change shows in any view, and each can win back its share."""
 MIN_ANSWERS_TO_TUNE = 12
 TUNING_STEPS = 2
-CHUNK_VALUES = 160_000
+CHUNK_VALUES = 100_000
 """Bytes become floats this many at a time, which stay in the processor's cache."""
 
 
@@ -34,14 +34,17 @@ class Metric:
 
     view_sizes: Sequence[int]
     shares: Floats
-    noise: float = FIRST_NOISE
-    centre: Floats | float = 0.0
-    spreads: Floats | float = 1.0
+    centre: Floats
+    spreads: Floats
     """Per view, the mean squared distance between two samples."""
+    noise: float = FIRST_NOISE
 
     @classmethod
     def even(cls, view_sizes: Sequence[int]) -> Self:
-        return cls(view_sizes, np.full(len(view_sizes), 1 / len(view_sizes), np.float32))
+        ones = np.ones(len(view_sizes), np.float32)
+        return cls(
+            view_sizes, ones / np.float32(len(ones)), np.zeros(sum(view_sizes), np.float32), ones
+        )
 
     @cached_property
     def weights(self) -> Floats:
@@ -57,10 +60,10 @@ class Metric:
         centred = samples.astype(np.float32) - self.centre
         pull = centred * (-2 * self.weights)
         # The many others are centred by algebra, which saves a pass over them.
-        own = np.einsum("ij,ij->i", pull, -0.5 * centred - self.centre)[:, None]
+        own = -0.5 * np.einsum("ij,ij->i", pull, centred) - pull @ self.centre
         found: Floats = np.hstack([pull @ part.T for part in _as_floats(others)])
         found += their_lengths
-        found += own
+        found += own[:, None]
         np.maximum(found, 0, out=found)
         return found
 

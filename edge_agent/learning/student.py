@@ -75,7 +75,7 @@ class Student:
         self, forecast: Forecast, plain: Sequence[Reading], probabilities: Floats
     ) -> list[Reading]:
         keys = [*forecast.candidates, *self._classes]
-        chances = np.hstack([forecast.chances[:, :-1], forecast.other_chances])
+        chances = np.hstack([forecast.chances[:, :-2], forecast.other_chances])
         if self._task.binary:
             sides = np.array([k if self._by_side else self._task.is_positive(str(k)) for k in keys])
             chance = chances @ sides.astype(np.float32) / (chances.sum(axis=1) + 1e-30)

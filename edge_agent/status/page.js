@@ -53,6 +53,7 @@ function showTiles(status) {
   say("share", percent(status.offload_share));
   say("share-note", listed([
     counted(status.offloads, "answered by the server"),
+    status.learning && counted(status.learning.answers, "answers learned"),
     ...Object.entries(status.unmatched_labels).slice(0, 3)
       .map(([name, n]) => counted(n, `as “${name}”, which the model lacks`)),
     ...Object.entries(status.fallback_reasons).map(([why, n]) => counted(n, `fell back (${why})`)),

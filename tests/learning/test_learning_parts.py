@@ -93,15 +93,15 @@ def test_columns_count_alike_whatever_their_unit():
 
 def calibrated(rng, *, head_knows, slips=0.0):
     """After 400 answers among three classes. The head or the model is right, the other random."""
-    calibration, shares = Calibration(), np.array([1 / 3] * 3 + [0], np.float32)
+    calibration, shares = Calibration(), np.array([1 / 3] * 3 + [0, 0], np.float32)
 
     def found(by_head, by_model, strength=0.6):
         scores = Scores(np.eye(3)[[by_head]], np.array([0.1]), np.zeros(1))
-        model = np.append(0.1 + 0.7 * np.eye(3)[by_model], 1e-6)[None]
-        return evidence(scores, scores.by_key * strength, model, shares[:3], 100)
+        model = np.append(0.1 + 0.7 * np.eye(3)[by_model], [1e-6] * 2)[None]
+        return evidence(scores, scores.by_key * strength, model, 100 * shares[:3], 100)
 
     for truth, guess, slip in rng.integers(3, size=(400, 3)):
-        told = np.eye(4, dtype=np.float32)[slip if rng.random() < slips else truth]
+        told = np.eye(5, dtype=np.float32)[slip if rng.random() < slips else truth]
         opinions = (truth, guess) if head_knows else (guess, truth)
         # Slips show as errors that do not thin out as the head grows surer.
         strength = rng.uniform(0.3, 2) if slips else 0.6
