@@ -31,8 +31,10 @@ _PRIOR = np.array(
     np.float32,
 )
 PRIOR_WEIGHTS, PRIOR_PRECISIONS = _PRIOR[:, 0], _PRIOR[:, 1] ** -2
+MODELS_VOTE, NEW_CLASS_ODDS = 0, 7
+"""The places of those two in the list above."""
 MODEL_WEIGHT, HEAD_WEIGHT = 0.8, 8.0
-"""The same two weights, roughly, for choices that are not worth calibrating."""
+"""The weights of the model and the head, roughly, for choices that are not worth calibrating."""
 FIRST_ANSWERS = 6
 """The first few answers all name new classes, and say little about how many there are."""
 CAUTION = 0.04

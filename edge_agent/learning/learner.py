@@ -11,7 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edge_agent.learning import curiosity, memory
-from edge_agent.learning.calibration import Calibration, evidence, new_class_chance
+from edge_agent.learning.calibration import (
+    MODELS_VOTE,
+    NEW_CLASS_ODDS,
+    Calibration,
+    evidence,
+    new_class_chance,
+)
 from edge_agent.learning.head import Answer, Head, Key, Scores
 from edge_agent.learning.metric import Features, Floats, Metric
 
@@ -19,6 +25,8 @@ UNLISTED_CLASSES = 0.2
 """The prior chance of a class that is on no list, before it fades with the number of answers."""
 UNEXPECTED_CLASSES = 0.07
 """A stream shows few of a model's classes, so those without an answer get this much of its vote."""
+SIDE_UNSEEN = 0.1
+"""While one side has no answer, the model watches for it, so audits need only this share."""
 ROUNDED_AWAY = 0.0003
 """At least this much probability is spread over the model's classes, since 8 bits hide it."""
 SLIP_DISCOUNT = 0.7
@@ -82,6 +90,7 @@ class Learner:
         self, classes: Sequence[Key], view_sizes: Sequence[int], dtype: DTypeLike, *, expected: bool
     ) -> None:
         self._classes, self._expected = classes, len(classes) * expected
+        self._has_models_sides = type(classes[0]) is bool and not expected
         self._places = {key: place for place, key in reversed([*enumerate(classes)])}
         self._shape = memory.capacity(sum(view_sizes) * np.dtype(dtype).itemsize), sum(view_sizes)
         self._learning = threading.Lock()
@@ -115,12 +124,16 @@ class Learner:
         # Threads that race here lose a few samples from a running mean, which does no harm.
         traffic = self.traffic = self.traffic.after(scores.variance - 0.8 * head.metric.noise)
         found = evidence(scores, scores.by_key[:, columns], prior, counts, known.answers)
-        if not self._expected:
-            found[:, -2:, 0] += math.log(UNEXPECTED_CLASSES)
+        strangers = curiosity.strangers(counts, self._expected)
+        if self._has_models_sides:
+            # A side may be rare, so a long wait for it is no reason to doubt the model's word.
+            found[:, -2:, NEW_CLASS_ODDS], strangers = 0, strangers * SIDE_UNSEEN
+        elif not self._expected:
+            found[:, -2:, MODELS_VOTE] += math.log(UNEXPECTED_CLASSES)
         chances = calibration.chances(found)
         others *= chances[:, -1:] / prior[:, -1:]
         others[best] = chances[:, -2]
-        noise, strangers = head.metric.noise, curiosity.strangers(counts, self._expected)
+        noise = head.metric.noise
         # An answer teaches little if its class will not come again.
         repeats = 1 - new_class_chance(counts)
         lesson_rates = curiosity.lesson_rates(scores.novelty, noise, traffic, known.answers)

@@ -186,3 +186,17 @@ def test_a_saved_learner_carries_on_exactly_and_any_damage_is_refused(positive):
     advice = [device.read(CENTRES["a"] / 2 + CENTRES["c"] / 2)[0].advice for device in devices]
     assert advice[1] == pytest.approx(advice[0], rel=0.01)
     assert second.student.answers_by_class() == first.student.answers_by_class()
+
+
+def test_a_long_wait_for_a_rare_side_does_not_overrule_a_model_that_sees_it():
+    device = Device("ab", own_classes=False)
+
+    def read(chance):
+        model = np.float32([[1 - chance, chance]])
+        row = device.rng.normal(0, 1, (1, WIDTH)).astype(np.float32)
+        return device.student.revise([device.task.read(model[0])], model, row)[0]
+
+    for _ in range(200):
+        reading, question = read(0.002)
+        device.student.learn(question, device.task.judge(reading, Reply("a")), Reply("a"))
+    assert read(0.97)[0].local_label == "b"
