@@ -15,7 +15,6 @@ from starlette.routing import Route
 
 from edge_agent.errors import SampleError
 from edge_agent.formats import wire
-from edge_agent.link.tariff import Tariff
 from edge_agent.system.access import is_authorized
 from server_stub.backends import load_backend
 from server_stub.backends.base import Query
@@ -37,9 +36,7 @@ class Service:
         self.backend = load_backend(settings)
         self.queue = InferenceQueue(self.backend, settings.max_wait, settings.inference_timeout)
         self._token = token
-        self._tariff = Tariff(
-            settings.cost_per_request, settings.cost_per_mb, settings.cost_per_second
-        )
+        self._tariff = settings.tariff
         self._link = EmulatedLink(settings)
         self._buffered_bytes = 0
         self.metrics = Metrics()
@@ -73,7 +70,7 @@ class Service:
         finally:
             self._buffered_bytes -= body.tell()
         elapsed_s = time.monotonic() - started_s
-        cost = reported_cost(self._tariff, uploaded_bytes, elapsed_s)
+        cost = reported_cost(self._tariff, uploaded_bytes, elapsed_s, reply.channel_cost or 0)
         self.metrics.count_answer(uploaded_bytes, elapsed_s, cost)
         return _json(msgspec.structs.replace(reply, channel_cost=cost))
 

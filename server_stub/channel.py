@@ -14,9 +14,10 @@ MIN_RESEND_WAIT_S = 0.2
 MAX_RESENDS = 4
 
 
-def reported_cost(tariff: Tariff, uploaded_bytes: int, elapsed_s: float) -> float:
+def reported_cost(tariff: Tariff, uploaded_bytes: int, elapsed_s: float, extra: float = 0) -> float:
+    """`extra` is what the back end itself paid for the answer."""
     # Significant digits, not decimals: the user's unit may be very small.
-    return float(f"{tariff.price(uploaded_bytes, elapsed_s):.6g}")
+    return float(f"{tariff.price(uploaded_bytes, elapsed_s) + extra:.6g}")
 
 
 class EmulatedLink:

@@ -14,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(
         prog="edge-server",
         description="Answer the samples that agents offload, and say what each one cost. "
-        "Give one of --model, --huggingface, --function and --answers.",
+        "Give one of --model, --huggingface, --chat, --function and --answers.",
     )
     add_options(parser, ServerSettings)
     return run_command(parser.prog, lambda: _serve(parser.parse_args(argv)))

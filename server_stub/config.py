@@ -6,6 +6,9 @@ from msgspec import Meta
 
 from edge_agent.config import ModelSettings, Price
 from edge_agent.formats.options import option
+from edge_agent.link.tariff import Tariff
+
+USUAL_COST_PER_SECOND = 0.25
 
 Seconds = Annotated[float, Meta(ge=0, le=3600)]
 Timeout = Annotated[float, Meta(gt=0, le=3600)]
@@ -17,7 +20,19 @@ class ServerSettings(ModelSettings):
     """The server's settings."""
 
     huggingface: str | None = option(
-        None, "NAME", "an image classifier on Hugging Face, or its folder", maybe_path=True
+        None, "NAME", "a model on Hugging Face, or its folder", maybe_path=True
+    )
+    chat: str | None = option(None, "URL", "an OpenAI-compatible API; the URL ends in /v1")
+    chat_model: str | None = option(None, "NAME", "the vision model to ask there")
+    chat_key_file: Path | None = option(None, "FILE", "holds its key, unless in EDGE_CHAT_KEY")
+    classes: tuple[str, ...] = option(
+        (), "NAME...", "for --chat, or a CLIP or SigLIP model: the classes to choose from"
+    )
+    describe: dict[str, str] = option(
+        {},
+        "NAME=TEXT",
+        "what one of --classes looks like, for the model's prompt (repeatable)",
+        expected="pairs of a class's name and its description, as NAME=TEXT",
     )
     function: str | None = option(None, "FILE.py:NAME", "a Python function; also MODULE:NAME")
     answers: Path | None = option(None, "FILE", "a table of true labels by sample id")
@@ -31,11 +46,15 @@ class ServerSettings(ModelSettings):
 
     cost_per_request: Price = option(0.3, "PRICE", "tariff: for each answer")
     cost_per_mb: Price = option(0.1, "PRICE", "tariff: for each megabyte uploaded")
-    cost_per_second: Price = option(0.25, "PRICE", "tariff: for upload, queueing and inference")
+    cost_per_second: Price | None = option(
+        None, "PRICE", "tariff: for upload, queueing and inference (default: 0.25; 0 for --chat)"
+    )
+    cost_per_million_in: Price = option(0, "PRICE", "tariff: for a million tokens sent to --chat")
+    cost_per_million_out: Price = option(0, "PRICE", "tariff: for a million that it writes")
     score_tail: Share = option(0.01, "P", "the most probability that `scores` may leave out")
 
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = option(
-        None, "N", "inferences at once (default: one a core; 1 for --function)"
+        None, "N", "inferences at once (default: one a core; 1 for --function; 4 for --chat)"
     )
     batch: Annotated[int, Meta(ge=1, le=1024)] | None = option(
         None, "N", "for --huggingface: the most images a pass (default: 16 on a GPU, else 1)"
@@ -52,3 +71,10 @@ class ServerSettings(ModelSettings):
     )
     link_loss: Share = option(0, "P", "and this chance of losing each packet")
     seed: Annotated[int, Meta(ge=0)] | None = option(None, "N", "makes the emulation repeatable")
+
+    @property
+    def tariff(self) -> Tariff:
+        # A chat model takes seconds. At the usual price of those, asking it would never pay.
+        usual = 0 if self.chat else USUAL_COST_PER_SECOND
+        per_second = usual if self.cost_per_second is None else self.cost_per_second
+        return Tariff(self.cost_per_request, self.cost_per_mb, per_second)

@@ -112,6 +112,12 @@ class InferenceQueue:
         outcomes: Sequence[Reply | SampleError | HTTPException]
         try:
             outcomes = self._backend.answer([job.query for job in batch])
+        except HTTPException as error:
+            self._warn("%s", error.detail, cause=str(error.status_code))
+            # A fresh error has no traceback, which would keep the picture alive.
+            outcomes = [
+                HTTPException(error.status_code, error.detail, error.headers) for _ in batch
+            ]
         except BaseException as error:  # A user's function may even call sys.exit().
             self._warn("the back end failed: %s", describe_failure(error))
             outcomes = [

@@ -6,16 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
-import requests
-
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
 from edge_agent.formats import wire
-from edge_agent.formats.escaping import mask_secrets
 from edge_agent.link.budget import Budget
 from edge_agent.link.client import Client
 from edge_agent.link.dialect import Dialect, NativeDialect
 from edge_agent.link.link import Link
+from edge_agent.link.one_off import checked_url
 from edge_agent.link.transport import Transport
 from edge_agent.model.classifier import Classifier
 from edge_agent.model.task import Task
@@ -64,23 +62,7 @@ def _dialect_for(settings: Settings, classifier: Classifier, task: Task) -> Dial
 
 
 def server_url(settings: Settings) -> str:
-    url = (settings.server or "").strip()
-    try:
-        parts = urlsplit(url)
-        requests.PreparedRequest().prepare_url(url, None)
-        valid = parts.scheme in ("http", "https") and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise ConfigError(
-            f"server cannot be {mask_secrets(url if '://' in url else url.rpartition('@')[2])}: "
-            "give a URL such as http://myserver:8000"
-        )
-    if parts.query or parts.fragment:
-        raise ConfigError(
-            f"the server's URL cannot hold a ? or #: a secret belongs in {TOKEN_VARIABLE}"
-        )
-    return parts.geturl()
+    return checked_url(settings.server or "", "server", "http://myserver:8000", TOKEN_VARIABLE)
 
 
 def transport_maker(settings: Settings) -> Callable[[], Transport]:

@@ -1,14 +1,37 @@
 """The classes that a user names, in place of the model's."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
 from edge_agent.errors import ConfigError
+from edge_agent.formats.escaping import name_as_id
+from edge_agent.formats.wire import MAX_LABEL_CHARACTERS
 from edge_agent.model.names import Vocabulary
 from edge_agent.model.outputs import Probabilities
 
 MAX_CLASSES = 200
+
+
+def class_name(text: str) -> str:
+    """One spelling for a name, whether it was typed or is a folder's. macOS splits accents off."""
+    return unicodedata.normalize("NFC", name_as_id(text).strip())
+
+
+def class_names(names: Sequence[str]) -> tuple[str, ...]:
+    """The names given to --classes, each once, or a refusal."""
+    labels = tuple(dict.fromkeys(map(class_name, names)))
+    if len(labels) < 2 or not all(labels):
+        raise ConfigError(
+            "--classes needs two names or more, none of them empty: write --classes cat dog, "
+            "or in YAML classes: [cat, dog]"
+        )
+    if len(labels) > MAX_CLASSES:
+        raise ConfigError(f"--classes takes at most {MAX_CLASSES} names: join some of them")
+    if max(map(len, labels)) > MAX_LABEL_CHARACTERS:
+        raise ConfigError(f"a class's name is over {MAX_LABEL_CHARACTERS} characters: shorten it")
+    return labels
 
 
 class ChosenClasses:
@@ -17,14 +40,7 @@ class ChosenClasses:
     def __init__(
         self, names: Sequence[str], model_labels: Sequence[str], ids: Sequence[str] = ()
     ) -> None:
-        self.labels = tuple(dict.fromkeys(name.strip() for name in names))
-        if len(self.labels) < 2 or not all(self.labels):
-            raise ConfigError(
-                "--classes needs two names or more, none of them empty: write --classes cat dog, "
-                "or in YAML classes: [cat, dog]"
-            )
-        if len(self.labels) > MAX_CLASSES:
-            raise ConfigError(f"--classes takes at most {MAX_CLASSES} names: join some of them")
+        self.labels = class_names(names)
         vocabulary = Vocabulary(model_labels, {}, ids)
         self._owners = np.full(len(model_labels), len(self.labels))
         for place, name in enumerate(self.labels):

@@ -40,12 +40,12 @@ class Vocabulary:
         """The indices of the classes that `name` means, if any."""
         if found := self.find_as_written(name):
             return found
-        folded = _folded(name)
-        fitting = self._folded.get(folded) or self._folded.get(_head(folded), set())
+        plain = folded(name)
+        fitting = self._folded.get(plain) or self._folded.get(_head(plain), set())
         if len(fitting) != 1:
             return ()
         (indices,) = fitting
-        return indices if folded in self._folded or self.spelling(indices) else ()
+        return indices if plain in self._folded or self.spelling(indices) else ()
 
     def find_as_written(self, name: str) -> Sequence[int]:
         """As `find`, but letter case and spacing count."""
@@ -95,14 +95,15 @@ class Vocabulary:
     def _index_folded(self, *tables: Mapping[str, Sequence[int]]) -> None:
         for table in tables:
             for name, indices in table.items():
-                self._folded.setdefault(_folded(name), set()).add(tuple(indices))
+                self._folded.setdefault(folded(name), set()).add(tuple(indices))
 
 
 def _canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """The name without its letter case and spacing."""
     return " ".join(_canonical(name).casefold().replace("_", " ").split())
 
 

@@ -12,7 +12,11 @@ from server_stub.config import ServerSettings
 # Each back end, with the settings that only some of them take.
 _TAKES = {
     "model": {"labels", "mean", "std", "resize"},
-    "huggingface": {"batch"},
+    "huggingface": {"batch", "classes", "describe"},
+    "chat": {
+        *("chat_model", "chat_key_file", "classes", "describe"),
+        *("cost_per_million_in", "cost_per_million_out"),
+    },
     "function": {"labels"},
     "answers": {"labels", "label_column"},
 }
@@ -24,6 +28,10 @@ def load_backend(settings: ServerSettings) -> Backend:
         return AnswersBackend(settings.answers, settings)
     if settings.function:
         return FunctionBackend(settings.function, settings)
+    if settings.chat:
+        from server_stub.backends.chat import ChatBackend
+
+        return ChatBackend(settings.chat, settings)
     if settings.huggingface:
         return HuggingFaceBackend(settings.huggingface, settings)
     if str(settings.model).lower().endswith(".onnx"):

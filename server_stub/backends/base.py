@@ -7,16 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
+from PIL.Image import Image
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.formats.escaping import mask_secrets
+from edge_agent.formats.escaping import first_few, mask_secrets
 from edge_agent.formats.tables import find_columns
 from edge_agent.formats.text import read_text
 from edge_agent.formats.wire import Info, Reply
+from edge_agent.model.classes import class_name, class_names
+from edge_agent.model.images import Size, open_picture
 from edge_agent.model.labels import parse_labels
 from server_stub.config import ServerSettings
 
 Value = TypeVar("Value")
+
+MAX_DESCRIPTION_CHARACTERS = 1000
 
 
 class Query(Struct, frozen=True):
@@ -30,7 +35,10 @@ class Query(Struct, frozen=True):
 
 
 class Backend(ABC):
-    """Answers queries, on `workers` threads at once. An unreadable sample is a SampleError."""
+    """Answers queries, on `workers` threads at once. An unreadable sample is a SampleError.
+
+    An HTTPException that `answer` raises is logged, and is the reply to all of its queries.
+    """
 
     description: str
     info: Info
@@ -52,6 +60,12 @@ def each(step: Callable[[Query], Value], queries: Sequence[Query]) -> list[Value
             # A fresh error has no traceback, which would keep the decoded image alive.
             outcomes.append(SampleError(str(error)))
     return outcomes
+
+
+def picture_of(query: Query, needed: Callable[[Size], Size] | None = None) -> Image:
+    if not isinstance(query.payload, bytes):
+        raise SampleError("the model takes images, not rows of numbers")
+    return open_picture(query.payload, needed=needed)
 
 
 def in_order(features: Mapping[str, float], names: Sequence[str]) -> list[float]:
@@ -81,6 +95,24 @@ def threads_per_worker(settings: ServerSettings) -> int:
 
 def listed_labels(settings: ServerSettings) -> list[str]:
     return parse_labels(read_text(settings.labels, "label file")) if settings.labels else []
+
+
+def described_classes(settings: ServerSettings) -> dict[str, str]:
+    """Each of --classes, with its description or else an empty one."""
+    classes = dict.fromkeys(class_names(settings.classes), "")
+    for name, text in settings.describe.items():
+        if class_name(name) not in classes:
+            raise ConfigError(
+                f"--describe names {name!r:.60}, which is no class: "
+                f"use one of {first_few(list(classes))}"
+            )
+        if len(text) > MAX_DESCRIPTION_CHARACTERS:
+            raise ConfigError(
+                f"{name!r:.60} has a description of over {MAX_DESCRIPTION_CHARACTERS} characters: "
+                "shorten it"
+            )
+        classes[class_name(name)] = class_name(text)
+    return classes
 
 
 def describe_failure(error: BaseException) -> str:
