@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ _COMMANDS = {
     "replay": "run policies over a recorded trace",
     "check": "test a set-up and say what to fix",
     "status": "show what the agent has learned and spent",
+    "classes": "list a model's classes and groups",
+    "train": "make a model from a labelled table",
 }
 
 
@@ -21,6 +24,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     # The matrices here are tiny: BLAS threads would only spin, and take time to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if arguments and arguments[0] in _COMMANDS:
+        # They print class names, which an ASCII locale could not write.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         command = import_module(f"edge_agent.commands.{arguments[0]}").main
         return run_command("edge-agent", lambda: command(arguments[1:]))
     return run_command("edge-agent", lambda: _classify(arguments))
@@ -30,10 +36,10 @@ def _classify(arguments: list[str]) -> int:
     from edge_agent.config import Settings
     from edge_agent.formats.options import Parser, add_options, settings_from
 
-    commands = (f"  edge-agent {name:8}{purpose}" for name, purpose in _COMMANDS.items())
+    commands = (f"  edge-agent {name:9}{purpose}" for name, purpose in _COMMANDS.items())
     parser = Parser(
         prog="edge-agent",
-        usage="edge-agent [replay | check | status] [options]",
+        usage=f"edge-agent [{' | '.join(_COMMANDS)}] [options]",
         description="Classify a source, and ask a bigger model when that is worth the price.\n"
         "With no model and no source, run the demo.\n\n" + "\n".join(commands),
         formatter_class=argparse.RawDescriptionHelpFormatter,

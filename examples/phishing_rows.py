@@ -1,6 +1,6 @@
 """Screen web sites by their features: python phishing_rows.py MODEL SERVER_URL SITES.csv
 
-Train MODEL from your own labelled table with scripts/train_logistic.py.
+Train MODEL from your own labelled table with `edge-agent train`.
 """
 
 import csv

@@ -12,8 +12,10 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from building.model_files import MODELS_DIR, convert_to_int8, predict_levels, save_model
+from building.model_files import MODELS_DIR, convert_to_int8, predict_levels
 from keras import layers
+
+from edge_agent.training.saving import save_model
 
 SEED = 0
 SIDE = 28

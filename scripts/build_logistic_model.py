@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 from building.model_files import MODELS_DIR
 from sklearn.datasets import load_breast_cancer
-from train_logistic import Examples, train
+
+from edge_agent.commands.train import train
+from edge_agent.training.table import LabelledRows
 
 
 def main() -> None:
@@ -19,7 +21,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=MODELS_DIR, help="default: models/")
     folder = parser.parse_args().output / "breast-cancer-logistic"
     source = load_breast_cancer()
-    examples = Examples(
+    examples = LabelledRows(
         features=[name.replace(" ", "_") for name in source.feature_names],
         labels=["benign", "malignant"],
         rows=source.data.astype(np.float32),

@@ -13,11 +13,13 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from building.model_files import MODELS_DIR, convert_to_int8, predict_levels, save_model
+from building.model_files import MODELS_DIR, convert_to_int8, predict_levels
 from huggingface_hub import hf_hub_download
 from keras import layers
 from PIL import Image
 from safetensors.numpy import load_file
+
+from edge_agent.training.saving import save_model
 
 SEED = 0
 SIDE = 224

@@ -1,8 +1,6 @@
-"""What the model-building scripts share: convert, describe, save and run a TFLite classifier."""
+"""What the model-building scripts share: convert and run a TFLite classifier."""
 
-import io
-import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ MODELS_DIR = Path(__file__).resolve().parents[2] / "models"
 
 def convert_to_int8(network: Any, calibration: np.ndarray) -> bytes:
     """Quantize a Keras network throughout, to the value ranges that `calibration` produces."""
-    import tensorflow as tf  # not installed where only logistic models are trained
+    import tensorflow as tf  # The logistic model is built without it.
 
     # A fixed batch size keeps shape arithmetic out of the graph.
     image = tf.keras.Input(calibration.shape[1:], batch_size=1, name="image")
@@ -30,28 +28,14 @@ def convert_to_int8(network: Any, calibration: np.ndarray) -> bytes:
     return converter.convert()
 
 
-def save_model(
-    path: Path, graph: bytes, labels: Sequence[str], features: Sequence[str] = ()
-) -> None:
-    """Write `graph` with its class and column names in an appended ZIP, as TFLite metadata does."""
-    content = io.BytesIO(graph)
-    with zipfile.ZipFile(content, "a") as archive:
-        for name, lines in (("labels.txt", labels), ("features.txt", features)):
-            if lines:
-                # A bare ZipInfo has a fixed date, so equal builds give equal files.
-                archive.writestr(zipfile.ZipInfo(name), "".join(f"{line}\n" for line in lines))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.getvalue())
-
-
 def predict_levels(path: Path, samples: Iterable[np.ndarray]) -> np.ndarray:
-    """Each class's probability in 256ths, for uint8 images or float32 rows, by the saved file."""
+    """Each class's probability in 256ths, for uint8 images, by the saved file."""
     interpreter = Interpreter(model_path=str(path))
     interpreter.allocate_tensors()
     (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
     levels = []
     for sample in samples:
-        tensor = sample.astype(np.int16) - 128 if source["dtype"] == np.int8 else sample
+        tensor = sample.astype(np.int16) - 128
         interpreter.set_tensor(
             source["index"], tensor.astype(source["dtype"]).reshape(source["shape"])
         )

@@ -9,8 +9,6 @@ import re
 import select
 import socket
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,7 +21,6 @@ from support.servers import running_server
 from support.waiting import wait_until
 
 LOCAL_ROWS = ["--model", "breast-cancer-logistic", "--policy", "always-local", "--source"]
-SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
 def accuracy(results, truth):
@@ -215,8 +212,7 @@ def test_phishing_rows_through_a_trained_model_and_the_server(shared_data, tmp_p
     train, test, model = tmp_path / "train.csv", tmp_path / "test.csv", tmp_path / "model.tflite"
     train.write_text(header + "".join(rows[:5000]))
     test.write_text(header + "".join(rows[5000:]))
-    training = [SCRIPTS / "train_logistic.py", train, "--label", "phishing", "--output", model]
-    subprocess.run([sys.executable, *training], check=True)
+    assert run_agent("train", train, "--label", "phishing", "--output", model).returncode == 0
     with running_server("--answers", test, "--label-column", "phishing") as url:
         arguments = ["--model", model, "--source", test, "--server", url, "--deadline", 60]
         results = run_agent(*arguments, "--policy", "hi-lcb-2d").results

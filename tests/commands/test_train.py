@@ -1,31 +1,27 @@
 import csv
-import subprocess
-import sys
-from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from edge_agent.cli import main
 from edge_agent.config import ModelSettings
 from edge_agent.model.classifier import load_classifier
+from support.agents import run_agent
 
 pytest.importorskip("ai_edge_litert", reason="only LiteRT has the schema that writes models")
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
 ROWS = 1000
 
 
 @pytest.fixture
-def train(tmp_path, monkeypatch):
+def train(tmp_path):
     """Run the command on a table's text, and give its status and the model's path."""
-    monkeypatch.syspath_prepend(SCRIPTS)
 
     def run(text, *options, label="y", encoding="utf-8"):
         table, model = tmp_path / "table.csv", tmp_path / "model.tflite"
         table.write_text(text, encoding=encoding, newline="")
         arguments = [str(table), "--label", label, "--output", str(model), *options]
-        return import_module("train_logistic").main(arguments), model
+        return main(["train", *arguments]), model
 
     return run
 
@@ -189,8 +185,7 @@ def test_a_table_that_cannot_be_learned_is_refused_in_one_line(train, capsys, te
 def test_the_command_refuses_an_unusable_output(tmp_path, output, cause):
     (tmp_path / "table.csv").write_text(SMALL)
     arguments = ["table.csv", "--label", "y", "--output", output]
-    command = [sys.executable, SCRIPTS / "train_logistic.py", *arguments]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    run = run_agent("train", *arguments, cwd=tmp_path)
     assert run.returncode == 78
     assert cause in run.stderr
     assert (tmp_path / "table.csv").read_text() == SMALL

@@ -1,8 +1,14 @@
 """A logistic model as a TFLite graph, written without TensorFlow."""
 
+from importlib import import_module
+from typing import Any
+
 import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+# Its generated classes have no usable annotations.
+schema: Any = import_module("ai_edge_litert.schema_py_generated")
 
 TENSOR_TYPES = {
     "float32": schema.TensorType.FLOAT32,
@@ -32,7 +38,7 @@ class Graph:
         self._graph.tensors.append(tensor)
         return len(self._graph.tensors) - 1
 
-    def constant(self, name: str, values: np.ndarray, dtype: str, scale: float = 0) -> int:
+    def constant(self, name: str, values: NDArray[Any], dtype: str, scale: float = 0) -> int:
         """A tensor that holds `values`, quantized if there is a `scale`."""
         index = self.tensor(name, values.shape, dtype, scale)
         stored = (np.round(values / scale) if scale else values).astype(dtype)
@@ -65,10 +71,10 @@ class Graph:
 
 
 def logistic_graph(
-    centres: np.ndarray,
-    gains: np.ndarray,
-    weights: np.ndarray,
-    biases: np.ndarray,
+    centres: NDArray[Any],
+    gains: NDArray[Any],
+    weights: NDArray[Any],
+    biases: NDArray[Any],
     logit_limit: float,
 ) -> bytes:
     """softmax(weights @ clip((row - centres) * gains, -1, 1) + biases), in int8 after the clip."""

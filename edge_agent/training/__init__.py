@@ -1,0 +1,1 @@
+"""Trains an int8 logistic model from a labelled table."""
