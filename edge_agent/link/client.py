@@ -143,7 +143,7 @@ class Client:
     ) -> wire.Message | None:
         response = self._send(transport, Request("GET", url))
         if response.status == 401 or response.retry_after_s is not None:
-            raise _status_error(response)
+            raise status_error(response)
         try:
             return wire.decode(response.body, kind) if response.status == 200 else None
         except msgspec.DecodeError:
@@ -151,7 +151,7 @@ class Client:
 
     def _read(self, response: Response) -> wire.Reply:
         if response.status != 200:
-            raise _status_error(response)
+            raise status_error(response)
         try:
             return self._dialect.read_reply(response.body)
         except msgspec.DecodeError as error:
@@ -213,7 +213,7 @@ def _metered(message_bytes: int) -> int:
     return round(message_bytes * PACKET_OVERHEAD) + EXCHANGE_OVERHEAD_BYTES
 
 
-def _status_error(response: Response) -> LinkError:
+def status_error(response: Response) -> LinkError:
     status = response.status
     detail = f"the server answered {status}"
     if status in (401, 403):

@@ -6,18 +6,23 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
+import msgspec
+
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
 from edge_agent.formats import wire
 from edge_agent.link.budget import Budget
-from edge_agent.link.client import Client
-from edge_agent.link.dialect import Dialect, NativeDialect
+from edge_agent.link.client import MAX_INFO_BYTES, Client, status_error
+from edge_agent.link.dialect import Dialect, NativeDialect, base_url
+from edge_agent.link.failure import LinkError
 from edge_agent.link.link import Link
-from edge_agent.link.one_off import checked_url
-from edge_agent.link.transport import Transport
+from edge_agent.link.one_off import checked_url, exchange_once
+from edge_agent.link.transport import Request, Transport
 from edge_agent.model.classifier import Classifier
 from edge_agent.model.task import Task
 from edge_agent.system.access import TOKEN_VARIABLE, read_token
+
+_NO_SUCH_PAGE = (404, 405, 501)
 
 
 def open_link(
@@ -35,6 +40,22 @@ def open_link(
     client = Client(_dialect_for(settings, classifier, task), budget, settings.deadline, on_info)
     transports = transport_maker(settings)
     return Link(client, transports, settings.deadline, settings.in_flight, on_fatal, keep_waiting)
+
+
+def ask_for_classes(settings: Settings) -> list[str]:
+    """The classes that the server lists, if any, under the agent's names. Raises LinkError."""
+    request = Request("GET", base_url(server_url(settings)) + wire.INFO_PATH)
+    transport = transport_maker(settings)()
+    response = exchange_once(transport, request, settings.deadline, MAX_INFO_BYTES)
+    if response.status in _NO_SUCH_PAGE:
+        return []
+    if response.status != 200:
+        raise status_error(response)
+    try:
+        labels = wire.decode(response.body, wire.Info).labels or []
+    except msgspec.DecodeError:
+        raise LinkError("malformed", "the reply is not edge-server's") from None
+    return [*dict.fromkeys(settings.label_map.get(label, label) for label in labels)]
 
 
 def _require_same_kind(classifier: Classifier, info: wire.Info) -> None:

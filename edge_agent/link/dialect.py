@@ -46,9 +46,8 @@ class NativeDialect:
         self._headers = (
             {wire.SCORE_TAIL_HEADER: f"{costs.break_even / 10:.2g}"} if costs.binary else {}
         )
-        base_url = url.rstrip("/").removesuffix(wire.CLASSIFY_PATH)
-        self._info_url = base_url + wire.INFO_PATH
-        self._classify_url = base_url + wire.CLASSIFY_PATH
+        self._info_url = base_url(url) + wire.INFO_PATH
+        self._classify_url = base_url(url) + wire.CLASSIFY_PATH
         self._features = classifier.features or ()
         self._region = classifier.region
 
@@ -70,6 +69,10 @@ class NativeDialect:
 
     def read_reply(self, body: bytes) -> wire.Reply:
         return wire.decode(body, wire.Reply)
+
+
+def base_url(url: str) -> str:
+    return url.rstrip("/").removesuffix(wire.CLASSIFY_PATH)
 
 
 def features_for_server(row: Row, local: Sequence[str], info: wire.Info | None) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Which of the model's classes another party means by a name."""
 
 import difflib
+import fnmatch
 import unicodedata
 from collections.abc import Mapping, Sequence
 
@@ -73,9 +74,22 @@ class Vocabulary:
         close = self.close_matches(name)
         remedy = f"did you mean {_listed(close, ' or ')}?"
         if not close:
-            more = ", ..." if len(self.labels) > 8 else ""
+            more = ", ... (see edge-agent classes)" if len(self.labels) > 8 else ""
             remedy = f"its classes are {_listed(self.labels[:8], ', ')}{more}"
         raise ConfigError(f"{what} {name!r:.80} is not one of the model's: {remedy}")
+
+    def matching(self, pattern: str) -> list[int]:
+        """The classes whose name, or one of its parts between commas, fits `*` and `?`."""
+        wanted = folded(pattern).replace("[", "[[]")
+        return [
+            index
+            for index, label in enumerate(self.labels)
+            if any(fnmatch.fnmatchcase(folded(n), wanted) for n in (label, *label.split(",")))
+        ]
+
+    def add_alias(self, name: str, indices: Sequence[int]) -> None:
+        self._aliases[_canonical(name)] = indices
+        self._index_folded({name: indices})
 
     def spelling(self, indices: Sequence[int]) -> str | None:
         """The model's own name for these classes, if they have just one."""
@@ -100,6 +114,10 @@ class Vocabulary:
 
 def _canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
+
+
+def is_pattern(name: str) -> bool:
+    return "*" in name or "?" in name
 
 
 def folded(name: str) -> str:

@@ -13,7 +13,8 @@ from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import first_few
 from edge_agent.formats.wire import Reply
 from edge_agent.model.groups import group_chance
-from edge_agent.model.names import Vocabulary
+from edge_agent.model.imagenet import imagenet_groups
+from edge_agent.model.names import Vocabulary, folded, is_pattern
 from edge_agent.policy.base import LEVELS, Costs, to_level
 from edge_agent.records import Reading, Verdict
 from edge_agent.system.logs import WarnOnce
@@ -31,7 +32,8 @@ class Task:
 
     `label_map` takes the server's names to the model's. `costs` set the break-even point. If
     `learning`, a task with many classes can take on names that only the server has.
-    `class_ids` are the model's other names for its classes, if it has two sets.
+    `class_ids` are the model's other names for its classes, if it has two sets. `own_classes` says
+    that the labels were chosen for this task, in place of the model's.
     """
 
     def __init__(
@@ -43,12 +45,13 @@ class Task:
         class_ids: Sequence[str] = (),
         *,
         learning: bool = False,
+        own_classes: bool = False,
     ) -> None:
         self.labels = tuple(labels)
         self.binary = is_binary(labels, positive)
         self.costs = costs or Costs.for_binary()
         self._vocabulary = Vocabulary(labels, label_map or {}, class_ids)
-        self._named = {name: self._vocabulary.require(name, "positive class") for name in positive}
+        self._named = {name: self._positive_classes(name) for name in positive}
         chosen = {index for indices in self._named.values() for index in indices}
         self._positive = frozenset(chosen or ([1] if self.binary else []))
         if len(self._positive) == len(labels):
@@ -59,6 +62,9 @@ class Task:
         self.positive_labels = tuple(self.labels[index] for index in self._positives)
         self._pair = (*self._negatives.tolist(), *self._positive) if len(labels) == 2 else None
         self._takes_any_name = learning and not self.binary
+        self.own_classes = self.labels if own_classes else ()
+        self.server_classes: tuple[str, ...] = ()
+        """What the server lists, if most of that is unknown to the model: the real classes."""
         self._shares_a_name = False
         self._warn = WarnOnce(__name__)
         self._server_sides: Counter[bool] = Counter()
@@ -69,7 +75,10 @@ class Task:
         """The positive classes that the server does not list."""
         self._unmatched: Counter[str] = Counter()
         self._counting = threading.Lock()
-        described = [class_ids or labels, sorted(self._positive), sorted((label_map or {}).items())]
+        described: list[object] = [class_ids or labels, sorted(self._positive)]
+        if own_classes:  # The saved state lists these itself, so that more can be added.
+            described = ["own classes", sorted(self.positive_labels)]
+        described.append(sorted((label_map or {}).items()))
         self.fingerprint = hashlib.sha256(msgspec.json.encode(described)).hexdigest()[:16]
 
     @property
@@ -120,6 +129,11 @@ class Task:
         taken = {index for name in labels for index in find_as_written(name)}
         lookalikes = {n for n in labels if not find_as_written(n) and taken.intersection(find(n))}
         known = {index for name in labels for index in find(name)}
+        if self.own_classes and not known:
+            raise ConfigError(
+                f"the server's classes are {first_few(labels)}, and the agent's are "
+                f"{first_few(self.labels)}: use the same names on both sides, or give --label-map"
+            )
         needed = self._named or ({self.labels[1]: [1]} if self.binary and known else {})
         missing = [name for name, indices in needed.items() if known.isdisjoint(indices)]
         if missing and len(missing) == len(needed):
@@ -135,9 +149,13 @@ class Task:
             )
         self._shares_a_name, self._lookalikes = bool(known), frozenset(lookalikes)
         self._server_sides = Counter(map(self.is_positive, set(labels)))
+        is_foreign = 2 * sum(not find(name) for name in labels) > len(labels)
+        self.server_classes = tuple(map(self.spelled, labels)) if is_foreign else ()
         self.unanswerable = missing
         if missing:
             self._warn("the server lacks the positive %s", first_few(missing), cause="lacks")
+        elif lacking := [n for index, n in enumerate(self.own_classes) if index not in known]:
+            self._warn("the server lacks %s: see --label-map", first_few(lacking), cause="lacks")
         if not known and not self._takes_any_name:
             self._report_no_overlap(labels[0])
 
@@ -162,6 +180,20 @@ class Task:
             )
         positive = self._is_positive(meant)
         return Verdict(label, positive, float(positive))
+
+    def _positive_classes(self, name: str) -> Sequence[int]:
+        """A class of that name wins over a group or a pattern."""
+        vocabulary = self._vocabulary
+        if not vocabulary.find(name):
+            if group := imagenet_groups(self.labels).get(folded(name)):
+                vocabulary.add_alias(name, group)  # A server may answer with the group's name.
+            elif is_pattern(name):
+                if matches := vocabulary.matching(name):
+                    return matches
+                raise ConfigError(
+                    f"no class fits the pattern {name!r:.80}: edge-agent classes lists them"
+                )
+        return vocabulary.require(name, "positive class")
 
     def _weigh(self, reading: Reading, scores: Mapping[str, float]) -> Verdict:
         sides: dict[bool, dict[str, float]] = {False: {}, True: {}}
