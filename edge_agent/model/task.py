@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import first_few
+from edge_agent.formats.identity import Identity, identity_of
 from edge_agent.formats.wire import Reply
 from edge_agent.model.groups import group_chance
 from edge_agent.model.imagenet import imagenet_groups
@@ -77,13 +78,18 @@ class Task:
         self._counting = threading.Lock()
         described: list[object] = [class_ids or labels, sorted(self._positive)]
         if own_classes:  # The saved state lists these itself, so that more can be added.
-            described = ["own classes", sorted(self.positive_labels)]
+            described = ["own classes"]
         described.append(sorted((label_map or {}).items()))
         self.fingerprint = hashlib.sha256(msgspec.json.encode(described)).hexdigest()[:16]
 
     @property
     def knows_server_classes(self) -> bool:
         return bool(self._server_sides)
+
+    def identity(self, model_fingerprint: str) -> Identity:
+        """What a saved state must match."""
+        own, positive = self.own_classes, self.positive_labels
+        return identity_of(model_fingerprint, self.fingerprint, own, positive)
 
     def read(self, probabilities: NDArray[np.float32], model_label: str | None = None) -> Reading:
         labels, predicted = self.labels, int(probabilities.argmax())
