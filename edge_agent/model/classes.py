@@ -8,7 +8,8 @@ import numpy as np
 from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import name_as_id
 from edge_agent.formats.wire import MAX_LABEL_CHARACTERS
-from edge_agent.model.names import Vocabulary
+from edge_agent.model.imagenet import imagenet_groups
+from edge_agent.model.names import Vocabulary, folded
 from edge_agent.model.outputs import Probabilities
 
 MAX_CLASSES = 200
@@ -35,7 +36,7 @@ def class_names(names: Sequence[str]) -> tuple[str, ...]:
 
 
 class ChosenClasses:
-    """Some of the model's classes, new ones, or both."""
+    """Some of the model's classes or their groups, new ones, or both."""
 
     def __init__(
         self, names: Sequence[str], model_labels: Sequence[str], ids: Sequence[str] = ()
@@ -43,8 +44,11 @@ class ChosenClasses:
         self.labels = class_names(names)
         vocabulary = Vocabulary(model_labels, {}, ids)
         self._owners = np.full(len(model_labels), len(self.labels))
-        for place, name in enumerate(self.labels):
-            self._owners[list(vocabulary.find(name))] = place
+        groups = imagenet_groups(model_labels)
+        members = [vocabulary.find(name) or groups.get(folded(name), ()) for name in self.labels]
+        # The narrower name wins, so that `animal` beside `dog` means any other animal.
+        for place in sorted(range(len(members)), key=lambda place: -len(members[place])):
+            self._owners[list(members[place])] = place
         self._is_new = ~np.isin(np.arange(len(self.labels)), self._owners)
         self.new = [name for name, is_new in zip(self.labels, self._is_new, strict=True) if is_new]
 

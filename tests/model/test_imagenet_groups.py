@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 from edge_agent.cli import main
 from edge_agent.config import ModelSettings
 from edge_agent.errors import ConfigError
+from edge_agent.model.classes import ChosenClasses
 from edge_agent.model.classifier import load_classifier
 from edge_agent.model.imagenet import imagenet_groups
 from edge_agent.model.task import Task
@@ -25,6 +27,12 @@ def test_a_server_may_answer_with_the_groups_name(labels):
     task = Task(labels, ["big_cat"])
     task.check_server_classes(["big cat", "nothing"])
     assert [*map(task.is_positive, ["big cat", "lion", "nothing"])] == [True, True, False]
+
+
+def test_a_chosen_class_may_be_a_group_and_the_narrowest_wins(labels):
+    chosen = ChosenClasses(["beagle", "dog", "animal", "nothing"], labels)
+    shares = chosen.read(np.full(1000, 0.001, np.float32))
+    np.testing.assert_allclose(1000 * shares, [1, 117, 280, 602], rtol=1e-4)
 
 
 def test_only_imagenets_own_order_has_groups(labels):
