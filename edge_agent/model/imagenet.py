@@ -6,7 +6,7 @@ from edge_agent.model.names import folded
 
 CLASSES = 1000
 # Each group's synset, and the classes that have it among their hypernyms, direct or not.
-_GROUPS = {
+GROUPS = {
     "aircraft": ("n02686568", "404-405 417 895"),
     "amphibian": ("n01627424", "25-32"),
     "animal": ("n00015388", "0-397"),
@@ -68,7 +68,7 @@ def imagenet_groups(labels: Sequence[str]) -> dict[str, list[int]]:
         for place, words in _LANDMARKS.items()
     ):
         return {}
-    return {name: [first + n for n in _numbers(runs)] for name, (_, runs) in _GROUPS.items()}
+    return {name: [first + n for n in _numbers(runs)] for name, (_, runs) in GROUPS.items()}
 
 
 def _numbers(runs: str) -> list[int]:

@@ -80,7 +80,7 @@ class ChatBackend(Backend):
         self._settings = settings
         classes = described_classes(settings)
         self._names, self._prompt = list(classes), _prompt(classes)
-        self._options = {
+        self._options: dict[str, Any] = {
             "response_format": _response_format(self._names),
             "temperature": 0,
             "max_tokens": MAX_REPLY_TOKENS,
@@ -97,7 +97,7 @@ class ChatBackend(Backend):
     def _ask(self, query: Query) -> wire.Reply:
         picture, media_type = encode_upload(picture_of(query), None, self.info)
         data_url = f"data:{media_type};base64,{base64.b64encode(picture).decode()}"
-        response = self._post(
+        response = self._negotiate(
             [
                 {"type": "image_url", "image_url": {"url": data_url}},
                 {"type": "text", "text": self._prompt},
@@ -114,33 +114,35 @@ class ChatBackend(Backend):
         cost += (usage.completion_tokens or 0) * prices.cost_per_million_out
         return wire.Reply(self._label(completion.choices[0]), channel_cost=cost / 1e6)
 
-    def _post(self, content: list[dict[str, Any]]) -> Response:
-        """APIs differ in their options, so one that is refused by name is not sent again."""
-        messages = [{"role": "user", "content": content}]
-        while True:
-            options = self._options
-            body = {"model": self._settings.chat_model, "messages": messages, **options}
-            headers = {"Content-Type": "application/json"}
-            request = Request("POST", self._url, msgspec.json.encode(body), headers)
-            transport = Transport(self._key, os.environ.get("REQUESTS_CA_BUNDLE"))
-            try:
-                timeout_s = self._settings.inference_timeout
-                response = exchange_once(transport, request, timeout_s, MAX_REPLY_BYTES)
-            except LinkError as error:
-                status = 504 if error.reason == "timeout" else 502
-                why = str(error).replace("--ca-file", "REQUESTS_CA_BUNDLE")
-                raise HTTPException(status, f"no reply from the chat API: {why}") from None
+    def _negotiate(self, content: list[dict[str, Any]]) -> Response:
+        """APIs differ in their options. One that is refused by name goes, if that helps."""
+        question = {"messages": [{"role": "user", "content": content}]}
+        options = usual = self._options
+        while (response := self._post(question | options)).status in (400, 422):
             complaint = response.body.replace(b"json_schema", b"response_format")
-            refused = [name for name in options if name.encode() in complaint]
-            if response.status not in (400, 422) or not refused:
-                return response
+            refused = next((name for name in options if name.encode() in complaint), None)
             # The bound on tokens has two names, and is never given up: tokens cost money.
-            if refused[0] == "max_completion_tokens":
-                return response
-            self._options = {name: options[name] for name in options if name != refused[0]}
-            if refused[0] == "max_tokens":
-                self._options = self._options | {"max_completion_tokens": MAX_REPLY_TOKENS}
-            log.warning("the chat API refuses %s, so requests now go without it", refused[0])
+            if refused in (None, "max_completion_tokens"):
+                break
+            options = {name: value for name, value in options.items() if name != refused}
+            if refused == "max_tokens":
+                options["max_completion_tokens"] = MAX_REPLY_TOKENS
+        if response.status == 200 and options is not usual:
+            self._options, dropped = options, ", ".join(sorted(usual.keys() - options.keys()))
+            log.warning("the chat API refuses %s: carrying on without", dropped)
+        return response
+
+    def _post(self, fields: dict[str, Any]) -> Response:
+        body = msgspec.json.encode({"model": self._settings.chat_model} | fields)
+        request = Request("POST", self._url, body, {"Content-Type": "application/json"})
+        transport = Transport(self._key, os.environ.get("REQUESTS_CA_BUNDLE"))
+        try:
+            timeout_s = self._settings.inference_timeout
+            return exchange_once(transport, request, timeout_s, MAX_REPLY_BYTES)
+        except LinkError as error:
+            status = 504 if error.reason == "timeout" else 502
+            why = str(error).replace("--ca-file", "REQUESTS_CA_BUNDLE")
+            raise HTTPException(status, f"no reply from the chat API: {why}") from None
 
     def _label(self, choice: _Choice) -> str:
         """The whole reply must be one class: `not a cat` holds a name too."""

@@ -105,6 +105,13 @@ def test_a_rate_limit_tells_the_agent_how_long_to_wait(chat, headers, wait_s):
     assert (answer.status_code, answer.headers["Retry-After"]) == (429, wait_s)
 
 
+def test_a_refusal_that_only_mentions_the_schema_does_not_cost_it(chat):
+    api, server = chat
+    api.script += [reply({"error": "bad picture beside response_format"}, 400)] * 2
+    assert [classify(server).status_code for _ in range(2)] == [502, 200]
+    assert "response_format" in json.loads(api.posts[-1].body)
+
+
 def test_an_unreadable_picture_is_not_paid_for(chat):
     api, server = chat
     before = len(api.posts)
