@@ -66,6 +66,12 @@ class Head:
         """A row for each key, and a column for each answer."""
         return self._targets[: len(self.keys), : len(self.answers)]
 
+    def left_out_scores(self) -> Floats:
+        """Like `targets`: what the head would score each kept sample, had it only the others."""
+        count = len(self.answers)
+        weights = self._white_targets[: len(self.keys), :count] @ self._whitener[:count, :count]
+        return np.asarray(self.targets - weights / self._precisions[:count], np.float32)
+
     def has_room_for(self, answer: Answer) -> bool:
         return len(self.answers) < len(self.room) and len({*self.keys, *answer}) <= MAX_KEYS
 

@@ -3,8 +3,8 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,8 @@ class Knowledge:
     counts: Counter[Key] = field(default_factory=Counter)
     """The same for each class or side that the head still knows."""
     refit_at: int = 2
+    examples: dict[int, str] = field(default_factory=dict)
+    """The places in the head that hold a user's examples, and the digest of each."""
 
 
 class Forecast(NamedTuple):
@@ -93,6 +95,7 @@ class Learner:
         self._has_models_sides = type(classes[0]) is bool and not expected
         self._places = {key: place for place, key in reversed([*enumerate(classes)])}
         self._shape = memory.capacity(sum(view_sizes) * np.dtype(dtype).itemsize), sum(view_sizes)
+        self.max_examples = int(self._shape[0] * memory.EXAMPLES_SHARE)
         self._learning = threading.Lock()
         self.knowledge = Knowledge(Head(Metric.even(view_sizes), np.empty(self._shape, dtype)))
         self.traffic = curiosity.Traffic()
@@ -154,9 +157,18 @@ class Learner:
         )
 
     def learn(
-        self, sample: Features, answer: Answer, forecast: Forecast | None = None, row: int = 0
+        self,
+        sample: Features,
+        answer: Answer,
+        forecast: Forecast | None = None,
+        row: int = 0,
+        *,
+        example: str | None = None,
     ) -> None:
-        """Take the answer to one sample, with the `row` of the forecast that was made for it."""
+        """Take the answer to one sample, with the `row` of the forecast that was made for it.
+
+        `example` is the digest of a user's example, which stays until `keep_examples` drops it.
+        """
         with self._learning:
             known = self.knowledge
             head, calibration = known.head, known.calibration
@@ -164,15 +176,43 @@ class Learner:
                 told = self._by_candidate(answer, forecast, row)
                 answer = _discounted(answer, told, forecast, row, calibration)
                 calibration = calibration.after(forecast.evidence[row], told, forecast.shares)
+            examples = known.examples
             if not head.has_room_for(answer):
-                head = _thinned(head)
+                staying = memory.thinned(head.answers, len(head.room), examples)
+                head, examples = _thinned(head, staying), _moved(examples, staying)
+            if example:
+                examples = examples | {len(head.answers): example}
             head, refit_at = head.extended(sample, [answer]), known.refit_at
             if (answers := known.answers + 1) >= refit_at:
                 head = self._retuned(head)
                 refit_at = min(int(answers * REFIT_GROWTH), answers + ANSWERS_TO_TUNE_ON)
             counts = Counter({key: known.counts[key] for key in head.keys})
             counts[memory.main_key(answer)] += 1
-            self.knowledge = Knowledge(head, calibration, answers, +counts, refit_at)
+            self.knowledge = Knowledge(head, calibration, answers, +counts, refit_at, examples)
+
+    def keep_examples(self, digests: Container[str]) -> None:
+        """Forget all other examples."""
+        with self._learning:
+            known = self.knowledge
+            staying = dict(enumerate(known.head.answers))
+            gone = [staying.pop(at) for at, each in known.examples.items() if each not in digests]
+            if gone:
+                self.knowledge = replace(
+                    known,
+                    head=_thinned(known.head, staying),
+                    counts=known.counts - Counter(map(memory.main_key, gone)),
+                    examples=_moved(known.examples, staying),
+                )
+
+    def accuracy_on_examples(self) -> float:
+        """The share of the examples that the head would get right from its other answers."""
+        known = self.knowledge
+        head, columns = known.head, self._columns(known.head)
+        best = head.left_out_scores()[columns].argmax(axis=0)
+        right = [
+            head.keys[columns[best[p]]] == memory.main_key(head.answers[p]) for p in known.examples
+        ]
+        return sum(right) / len(right)
 
     def _columns(self, head: Head) -> list[int]:
         kind = type(self._classes[0])
@@ -194,11 +234,15 @@ class Learner:
         return Head(metric, head.room).extended(head.samples, head.answers)
 
 
-def _thinned(head: Head) -> Head:
+def _thinned(head: Head, staying: dict[int, Answer]) -> Head:
     """Readers may still hold the old head, so the new one gets a room of its own."""
-    staying = memory.thinned(head.answers, len(head.room))
     thinner = Head(head.metric, np.empty_like(head.room))
     return thinner.extended(head.room[list(staying)], list(staying.values()))
+
+
+def _moved(examples: dict[int, str], staying: dict[int, Answer]) -> dict[int, str]:
+    """The examples at their places in a head that has only the staying answers."""
+    return {new: examples[old] for new, old in enumerate(staying) if old in examples}
 
 
 def _discounted(

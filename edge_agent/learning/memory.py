@@ -1,7 +1,7 @@
 """Which answers to keep when there is no room for more."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from edge_agent.learning.head import MAX_KEYS, Answer, Key
 
@@ -10,6 +10,8 @@ MAX_ANSWERS = 512
 MAX_BYTES = 3_750_000
 """Two copies fit in 8 MB, as they must while one replaces the other on disk."""
 KEPT_SHARE = 7 / 8
+EXAMPLES_SHARE = 1 / 2
+"""A user's examples are never thinned out, so they must leave room for the server's answers."""
 SAFE_PER_CLASS = 16
 """A class's newest answers outlive the rest, so a common class cannot push a rare one out."""
 
@@ -23,8 +25,13 @@ def main_key(answer: Answer) -> Key:
     return next(iter(answer))
 
 
-def thinned(answers: Sequence[Answer], room: int) -> dict[int, Answer]:
-    """The answers that stay, by their places, leaving some room for new answers and new keys."""
+def thinned(
+    answers: Sequence[Answer], room: int, examples: Container[int] = ()
+) -> dict[int, Answer]:
+    """The answers that stay, by their places, leaving some room for new answers and new keys.
+
+    Those at the places of `examples` stay before all others.
+    """
     weights: Counter[Key] = Counter()
     for answer in reversed(answers):  # Among equals, the newest key stays.
         weights.update(answer)
@@ -36,5 +43,6 @@ def thinned(answers: Sequence[Answer], room: int) -> dict[int, Answer]:
         if (key := main_key(answers[place])) in keys:
             newer[key] += 1
             (safe if newer[key] <= SAFE_PER_CLASS else others).append(place)
-    staying = sorted((safe + others)[: int(room * KEPT_SHARE)])
+    ranked = sorted(safe + others, key=lambda place: place not in examples)
+    staying = sorted(ranked[: int(room * KEPT_SHARE)])
     return {p: {key: share for key, share in answers[p].items() if key in keys} for p in staying}

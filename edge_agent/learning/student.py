@@ -54,14 +54,26 @@ class Student:
             model = np.column_stack([1 - positive, positive])
         if forecast := self.learner.forecast(samples, model):
             readings = self._read(forecast, readings, probabilities)
+        elif (names := self._task.server_classes) and not self._task.binary:
+            # The model's class would surely be wrong, and any of the server's may be right.
+            level, name = to_level(1 / len(names)), names[0]
+            place = self._places.get(name, len(self._task.labels))
+            readings = [Reading(level, place, name, name, name, r.model_label, r) for r in readings]
         return [(each, Question(samples, forecast, row)) for row, each in enumerate(readings)]
 
-    def learn(self, question: Question, verdict: Verdict, reply: Reply) -> None:
+    def learn(
+        self, question: Question, verdict: Verdict, reply: Reply, example: str | None = None
+    ) -> None:
         if verdict.target is None:
             return
         answer = self._side(verdict) if self._by_side else self._class(verdict, reply)
         samples, forecast, row = question
-        self.learner.learn(samples[row : row + 1], answer, forecast, row)
+        self.learner.learn(samples[row : row + 1], answer, forecast, row, example=example)
+
+    def learn_example(self, question: Question, name: str, digest: str) -> None:
+        """A user's label is learned as a server's sure answer would be."""
+        positive = self._task.is_positive(name)
+        self.learn(question, Verdict(name, positive, float(positive)), Reply(name), digest)
 
     def answers_by_class(self) -> dict[str, int]:
         """How many answers were learned, for each class or else each side, the commonest first."""
@@ -87,6 +99,9 @@ class Student:
                 for side in (False, True)
             )
         else:
+            if listed := set(self._task.server_classes):
+                # The model's other classes are not the task's, so they are never the answer.
+                chances[:, len(forecast.candidates) :] *= [key in listed for key in self._classes]
             chance = chances.max(axis=1)
             doubt, negatives = 1 - chance, _likeliest(keys, chances)
             positives = negatives

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from edge_agent.errors import ConfigError
+from edge_agent.formats.identity import keeps_answers
 from edge_agent.policy import Policy
 from edge_agent.status.document import Status
 from edge_agent.status.ledger import Ledger, Snapshot
@@ -140,12 +141,15 @@ class StateFolder:
         if saved and saved.identity == identity:
             return saved
         if saved:
-            changed = [name for name in identity if saved.identity.get(name) != identity[name]]
-            self._set_aside(f"{' and '.join(_PARTS[name] for name in changed)} changed")
+            changed = [
+                _PARTS[name] for name in _PARTS if saved.identity.get(name) != identity.get(name)
+            ]
+            self._set_aside(f"{' and '.join(changed) or 'the classes'} changed")
         return self._take_back(identity)
 
     def _take_back(self, identity: dict[str, str]) -> Saved | None:
         """A run with a mistaken setting must not cost a year of learning."""
+        still_true = []
         for folder in reversed(self._folders_aside()):
             with contextlib.suppress(DamagedError, OSError):
                 store = Store(folder / STATE_FILE)
@@ -154,6 +158,13 @@ class StateFolder:
                     shutil.rmtree(folder, ignore_errors=True)
                     log.info("carrying on from the state set aside for this model and task")
                     return saved
+                if saved and keeps_answers(saved.identity, identity):
+                    still_true.append(folder / ANSWERS_FILE)
+        # They are copied, so that the old state is whole if the new class was a mistake.
+        with contextlib.suppress(OSError):
+            is_wanted = still_true and not (self.path / ANSWERS_FILE).exists()
+            if is_wanted and self.save_answers(still_true[0].read_bytes()):
+                log.info("keeping the learned answers, since all their classes are still here")
         return None
 
     def _folders_aside(self) -> list[Path]:
