@@ -191,7 +191,7 @@ class Trial:
             f"(median {np.median(shed or 0) * 1e3:.1f} ms)"
         )
         self.expect(shed and len(answered) + len(shed) == len(exchanges), "shedding with 503")
-        self.expect(max(answered) < self.settings.max_wait * WAIT_MARGIN + 1, "bounded latency")
+        self.expect(max(answered) < self.settings.max_wait_s * WAIT_MARGIN + 1, "bounded latency")
 
     async def fleet(self):
         """The devices' scores and labels are simulated. Their policies and costs are real."""
@@ -228,7 +228,7 @@ class Trial:
         self.expect(calm_again > 0.85 * calm, "the fleet returns")
 
     async def drain(self):
-        count = max(1, min(CONNECTIONS, int(self.capacity * self.settings.max_wait / 2)))
+        count = max(1, min(CONNECTIONS, int(self.capacity * self.settings.max_wait_s / 2)))
         asking = [asyncio.create_task(self.client.ask()) for _ in range(count)]
         await asyncio.sleep(0.1)
         waiting = sum(not task.done() for task in asking)

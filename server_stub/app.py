@@ -34,7 +34,7 @@ class Service:
 
     def __init__(self, settings: ServerSettings, token: str | None) -> None:
         self.backend = load_backend(settings)
-        self.queue = InferenceQueue(self.backend, settings.max_wait, settings.inference_timeout)
+        self.queue = InferenceQueue(self.backend, settings.max_wait_s, settings.inference_timeout)
         self._token = token
         self._tariff = settings.tariff
         self._link = EmulatedLink(settings)

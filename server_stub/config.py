@@ -9,6 +9,7 @@ from edge_agent.formats.options import option
 from edge_agent.link.tariff import Tariff
 
 USUAL_COST_PER_SECOND = 0.25
+USUAL_WAIT_S, SLOW_MODEL_WAIT_S = 2.0, 10.0
 
 Seconds = Annotated[float, Meta(ge=0, le=3600)]
 Timeout = Annotated[float, Meta(gt=0, le=3600)]
@@ -47,7 +48,9 @@ class ServerSettings(ModelSettings):
     cost_per_request: Price = option(0.3, "PRICE", "tariff: for each answer")
     cost_per_mb: Price = option(0.1, "PRICE", "tariff: for each megabyte uploaded")
     cost_per_second: Price | None = option(
-        None, "PRICE", "tariff: for upload, queueing and inference (default: 0.25; 0 for --chat)"
+        None,
+        "PRICE",
+        "tariff: for upload, queueing and inference (default: 0.25; 0 with --classes)",
     )
     cost_per_million_in: Price = option(0, "PRICE", "tariff: for a million tokens sent to --chat")
     cost_per_million_out: Price = option(0, "PRICE", "tariff: for a million that it writes")
@@ -59,7 +62,11 @@ class ServerSettings(ModelSettings):
     batch: Annotated[int, Meta(ge=1, le=1024)] | None = option(
         None, "N", "for --huggingface: the most images a pass (default: 16 on a GPU, else 1)"
     )
-    max_wait: Timeout = option(2.0, "SECONDS", "refuse requests that would queue for longer")
+    max_wait: Timeout | None = option(
+        None,
+        "SECONDS",
+        "refuse requests that would queue for longer (default: 2; 10 with --classes)",
+    )
     max_connections: Annotated[int, Meta(ge=1, le=1_000_000)] = option(2048, "N", "open at once")
     client_timeout: Timeout = option(15.0, "SECONDS", "drop a client that stalls for this long")
     inference_timeout: Timeout = option(60.0, "SECONDS", "a longer inference counts as a hang")
@@ -73,8 +80,13 @@ class ServerSettings(ModelSettings):
     seed: Annotated[int, Meta(ge=0)] | None = option(None, "N", "makes the emulation repeatable")
 
     @property
+    def max_wait_s(self) -> float:
+        # One agent's first few requests would fill the usual queue of so slow a model.
+        return self.max_wait or (SLOW_MODEL_WAIT_S if self.classes else USUAL_WAIT_S)
+
+    @property
     def tariff(self) -> Tariff:
-        # A chat model takes seconds. At the usual price of those, asking it would never pay.
-        usual = 0 if self.chat else USUAL_COST_PER_SECOND
+        # These models take seconds. At the usual price of those, asking would soon never pay.
+        usual = 0 if self.classes else USUAL_COST_PER_SECOND
         per_second = usual if self.cost_per_second is None else self.cost_per_second
         return Tariff(self.cost_per_request, self.cost_per_mb, per_second)
