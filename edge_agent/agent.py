@@ -25,7 +25,9 @@ from edge_agent.outputs.recent import Recent
 from edge_agent.pipeline.callers import FutureResult, OpenCalls
 from edge_agent.pipeline.decider import Decider
 from edge_agent.pipeline.delivery import Delivery
+from edge_agent.pipeline.examples import learn_examples
 from edge_agent.pipeline.local_model import LocalModel, Observation
+from edge_agent.pipeline.own_classes import completed
 from edge_agent.pipeline.pump import Pump, Stopped
 from edge_agent.pipeline.reporter import Reporter
 from edge_agent.pipeline.router import Router
@@ -57,7 +59,7 @@ class Agent:
             config = load_settings(Settings, options, Path(config) if config else None)
         elif options:
             raise TypeError("give either Settings or keywords")
-        self.settings = config
+        self.settings = completed(config)
         self._stopping = False
         self._fatal: Exception | None = None
         self._ids = itertools.count(1)
@@ -167,7 +169,7 @@ class Agent:
         settings.require_server()
         folder = None
         if settings.state_dir:
-            identity = {"model": classifier.fingerprint, "task": model.task.fingerprint}
+            identity = model.task.identity(classifier.fingerprint)
             folder = StateFolder(settings.state_dir, identity, is_demo=settings.is_demo)
             resources.callback(folder.close)
         elif caps:
@@ -222,6 +224,8 @@ class Agent:
         if self._link:
             self._link.fetch_info()
             self._raise_if_failed()
+        if settings.examples:
+            log.info("%s", learn_examples(model, settings.examples))
         claim = budget.claim_for_output if budget.caps_bytes else None
         for output in open_outputs(
             settings, classifier, claim, binary=costs.binary, live=self.live

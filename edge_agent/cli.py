@@ -58,7 +58,7 @@ def _classify(arguments: list[str]) -> int:
     settings = settings_from(parsed, Settings)
     if str(settings.output) == "-":
         settings = dataclasses.replace(settings, output=None)
-    if settings.model is None and settings.source is None:
+    if settings.model is None and settings.source is None and settings.examples is None:
         demo = import_module(f"edge_agent.commands.demo.{parsed.demo or 'coats'}")
         return int(demo.run_demo(settings))
     if parsed.demo:

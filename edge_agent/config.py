@@ -118,11 +118,12 @@ class _RunSettings:
     classes: tuple[str, ...] = option(
         (), "NAME...", "the task's classes: some of the model's, or your own for it to learn"
     )
+    examples: Path | None = option(None, "DIR", "labelled pictures to learn, a subfolder a class")
     learn: bool | None = option(
         None, "", "learn answers from the server's (default: under hi-bayes, or with --classes)"
     )
     positive: tuple[str, ...] = option(
-        (), "NAME", "makes the task binary: these classes against the rest (repeatable)"
+        (), "NAME", "makes the task binary: a class, group or pattern against the rest (repeatable)"
     )
     policy: PolicyName = option(DEFAULT_POLICY, "NAME", "one of " + ", ".join(POLICY_NAMES))
     limit: Annotated[int, Meta(ge=0)] | None = option(None, "N", "stop after this many samples")
@@ -224,7 +225,7 @@ class Settings(
 
     @property
     def learns(self) -> bool:
-        by_default = self.policy == DEFAULT_POLICY or bool(self.classes)
+        by_default = self.policy == DEFAULT_POLICY or bool(self.classes or self.examples)
         return by_default if self.learn is None else self.learn
 
     @property

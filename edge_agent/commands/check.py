@@ -28,7 +28,9 @@ from edge_agent.model.tflite import runtime_name
 from edge_agent.outputs.lines import refuse_unless_text
 from edge_agent.outputs.mqtt import make_client
 from edge_agent.outputs.training_set import FILE_MODE
+from edge_agent.pipeline.examples import learn_examples
 from edge_agent.pipeline.local_model import LocalModel, Observation
+from edge_agent.pipeline.own_classes import completed
 from edge_agent.pipeline.pump import Stopped
 from edge_agent.policy import LEVELS
 from edge_agent.records import Row, Sample
@@ -137,10 +139,13 @@ class Checkup:
         )
 
     def _model(self) -> Findings:
+        self._settings = completed(self._settings)
         local_model = self._local_model = LocalModel(self._settings)
         self._settings.build_policy(self._settings.policy, local_model.pricing.costs, None)
         positive = ", ".join(local_model.task.positive_labels)
         yield local_model.classifier.describe() + f"; positive: {positive:.80}" * bool(positive)
+        if self._settings.examples:
+            yield learn_examples(local_model, self._settings.examples)
 
     def _sample(self) -> Findings:
         samples = self._first_samples()

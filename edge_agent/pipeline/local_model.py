@@ -54,7 +54,10 @@ class LocalModel:
             labels, ids = chosen.labels, ()
         self.pricing = Pricing(settings, is_binary(labels, settings.positive))
         costs = self.pricing.costs
-        self.task = Task(labels, settings.positive, settings.label_map, costs, ids, learning=learns)
+        positive, label_map = settings.positive, settings.label_map
+        self.task = Task(
+            labels, positive, label_map, costs, ids, learning=learns, own_classes=bool(chosen)
+        )
         self.student = None
         if learns:
             sizes, rows = classifier.view_sizes(), bool(classifier.features)

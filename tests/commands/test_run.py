@@ -178,7 +178,7 @@ def test_a_terminal_gets_readable_lines_with_harmless_names(tmp_path):
     [
         ("--token hunter2", 2, "unrecognized arguments: --token"),
         ("--model fashion-small --source . --watch", 78, "--server"),
-        ("--source .", 78, "--model"),
+        ("--source .", 78, "--server"),
         ("--model fashion-small", 78, "--source"),
         ("--positive cat", 78, "demo"),
         ("--policy offline-optimal", 78, "hi-bayes"),
