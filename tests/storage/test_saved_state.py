@@ -33,8 +33,9 @@ def server():
 
 
 def learn(server, folder, samples, **options):
-    """Return the learned curve from before and after."""
-    with coat_agent(server.url, state_dir=folder, **{"policy": "hi-bayes"} | options) as agent:
+    """Return the policy's curve from before and after."""
+    options = {"policy": "hi-bayes", "learn": False} | options
+    with coat_agent(server.url, state_dir=folder, **options) as agent:
         before = agent.status()["levels"]["curve"]
         for index in range(samples):
             agent.classify(picture(index))
