@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -13,9 +14,11 @@ from queue import SimpleQueue
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
+from edge_agent.events.visits import MAX_GAP_S, Visits
 from edge_agent.formats.options import load_settings
 from edge_agent.learning.saved import unpack
 from edge_agent.link.budget import Budget, parse_cap
@@ -27,12 +30,13 @@ from edge_agent.pipeline.decider import Decider
 from edge_agent.pipeline.delivery import Delivery
 from edge_agent.pipeline.examples import learn_examples
 from edge_agent.pipeline.local_model import LocalModel, Observation
+from edge_agent.pipeline.lookout import Lookout
 from edge_agent.pipeline.own_classes import completed
 from edge_agent.pipeline.pump import Pump, Stopped
 from edge_agent.pipeline.reporter import Reporter
 from edge_agent.pipeline.router import Router
 from edge_agent.pipeline.upkeep import Upkeep
-from edge_agent.records import Result
+from edge_agent.records import Result, Sample
 from edge_agent.sources import Source, open_source
 from edge_agent.sources.caller import SampleInput, to_sample
 from edge_agent.status.ledger import Ledger
@@ -45,6 +49,8 @@ log = logging.getLogger(__name__)
 MAX_DEFAULT_THREADS = 4
 MAX_CALLBACK_THREADS = 64
 STOP_GRACE_S = 3.0
+MAX_VIDEO_LEAD_S = 0.45
+"""A video runs no further ahead of its answers, or a visit would be over before it was settled."""
 
 
 class Agent:
@@ -66,6 +72,7 @@ class Agent:
         self._watchdog = systemd.Watchdog()
         self._calls, self._closing = OpenCalls(), threading.RLock()
         self._callbacks = ThreadPoolExecutor(MAX_CALLBACK_THREADS, "callback")
+        self._drained_at_s = -math.inf
         self._pump: Pump | None = None
         self._source: Source | None = None
         with ExitStack() as resources:
@@ -105,14 +112,16 @@ class Agent:
         is_quick = source.live or self.local_model.classifier.features is not None
         threads = self.settings.threads or min(len(os.sched_getaffinity(0)), MAX_DEFAULT_THREADS)
         self._pump = Pump(
-            partial(self.local_model.observe, live=source.live),
+            self.local_model.observe,
             partial(self._route, source.live),
             lambda: self._stopping or self._calls.closed,
             1 if is_quick else threads,
+            partial(self._route_frame, source.live) if self.settings.repeat_seconds else None,
         )
         with self._calls:
             self._pump.run(source, self.settings.limit)
             self._wait_for_offloads()
+            self._router.decider.end_visit()
             self._delivery.write()
         self._raise_if_failed()
 
@@ -192,11 +201,17 @@ class Agent:
         learner = model.student.learner if model.student else None
         if folder and learner:
             folder.restore_answers(partial(unpack, learner=learner, identity=identity))
-        decider = Decider(policy, ledger, settings.repeat_seconds)
         budget = Budget(caps, folder.budget_store if folder else None)
         # Saving must follow the last result, though the parts that give results are built first.
         saving = resources.enter_context(ExitStack())
-        self._delivery = resources.enter_context(closing(Delivery(self._fail)))
+        self._delivery = resources.enter_context(closing(Delivery(self._fail, classifier.region)))
+        # A slow camera's frames are still one spell.
+        max_gap_s = max(MAX_GAP_S, 3 / (settings.fps or 1))
+        # Following visits would slow a table's rows, so they wait to be asked for.
+        has_visits = classifier.features is None or settings.has_events
+        visits = Visits(max_gap_s) if has_visits else None
+        decider = Decider(policy, ledger, settings.repeat_seconds, visits, self._delivery.tell)
+        resources.callback(decider.end_visit)
         self._link = None
         if settings.offloads:
             from edge_agent.link.connect import open_link
@@ -217,8 +232,19 @@ class Agent:
             from edge_agent.status.web import open_page
 
             saving.callback(open_page(settings, self.reporter.status).close)
+        # A source with an end is quiet only while it waits for the agent.
+        lookout = Lookout(
+            self._router, math.inf if self._source and self._source.length else max_gap_s
+        )
         self._upkeep = Upkeep(
-            decider, learner, budget, folder, self.reporter, self.expected_samples, self._fail
+            decider,
+            learner,
+            budget,
+            folder,
+            self.reporter,
+            lookout,
+            self.expected_samples,
+            self._fail,
         )
         saving.callback(self._upkeep.close)
         if self._link:
@@ -240,18 +266,35 @@ class Agent:
             raise RuntimeError("the agent has stopped")
         sample_id = str(next(self._ids) if id is None else id)
         sample = to_sample(content, sample_id, self.local_model.classifier.features)
-        (observation,) = self.local_model.revise([self.local_model.observe(sample, live)])
+        if live and sample.payload is not None and self.local_model.classifier.fit:
+            sample = replace(sample, is_frame=True)
         self._delivery.expect(sample, waiter)
-        self._router.route(observation, live=live)
+        if sample.is_frame and self.settings.repeat_seconds:
+            self._router.route_frame(sample, live=live)
+        else:
+            (observation,) = self.local_model.revise([self.local_model.observe(sample)])
+            self._router.route(observation, live=live)
 
     def _route(self, live: bool, observations: list[Observation]) -> None:
         self._watchdog.feed()
         for observation in self.local_model.revise(observations):
             self._router.route(observation, live=live)
-            if self.settings.in_flight == 1 and not live:
-                self._wait_for_offloads()
-            self._upkeep.pace_if_due()
+            self._keep_step(live)
         self._delivery.write()
+
+    def _route_frame(self, live: bool, sample: Sample) -> None:
+        self._watchdog.feed()
+        if not live and abs(sample.captured_at_s - self._drained_at_s) > MAX_VIDEO_LEAD_S:
+            self._drained_at_s = sample.captured_at_s
+            self._wait_for_offloads()
+        self._router.route_frame(sample, live=live)
+        self._keep_step(live)
+        self._delivery.write()
+
+    def _keep_step(self, live: bool) -> None:
+        if not live and (self.settings.in_flight == 1 or self._router.decider.is_backed_up):
+            self._wait_for_offloads()
+        self._upkeep.pace_if_due()
 
     def _idle(self) -> None:
         """The source calls this while it waits for input."""

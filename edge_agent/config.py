@@ -131,7 +131,7 @@ class _RunSettings:
         None, "N", "image files to classify at once (default: one a core, up to 4)"
     )
     repeat_seconds: Annotated[float, Meta(ge=0)] = option(
-        10.0, "SECONDS", "reuse the server's answer this long while a live scene is unchanged"
+        10.0, "SECONDS", "an unchanged frame repeats the answer at least this long; 0: never"
     )
     state_dir: Path | None = option(None, "DIR", "where learning is kept between runs")
 
@@ -187,6 +187,10 @@ class _OutputSettings:
     record: Path | None = option(
         None, "FILE", "append a trace here, for `edge-agent replay`", written=True
     )
+    events: Path | None = option(
+        None, "FILE", "append visits and alerts here, as JSON Lines", written=True
+    )
+    webhook: str | None = option(None, "URL", "post each visit, with its picture, and each alert")
     listen: str | None = option(
         None, "HOST:PORT", "serve the status page, /status and /metrics (host: 127.0.0.1)"
     )
@@ -197,8 +201,8 @@ class _OutputSettings:
     mqtt_password_file: Path | None = option(None, "FILE", "holds that user's password")
     mqtt_ca_file: Path | None = option(None, "FILE", "a private authority's certificate, for mqtts")
     mqtt_topic: str | None = option(None, "TOPIC", "its base topic (default: edge-agent/HOSTNAME)")
-    mqtt_send: Literal["results", "changes"] = option(
-        "results", "WHAT", "all results, or only changes of answer"
+    mqtt_send: Literal["results", "changes", "events"] = option(
+        "results", "WHAT", "results, only changes of answer, or only events"
     )
     mqtt_discovery: bool = option(True, "", "announce the agent to Home Assistant")
     keep_dir: Path | None = option(None, "DIR", "keep offloaded samples with the server's labels")
@@ -232,6 +236,10 @@ class Settings(
     def offloads(self) -> bool:
         return self.policy != "always-local"
 
+    @property
+    def has_events(self) -> bool:
+        return bool(self.events or self.webhook or self.mqtt)
+
     def check_paths(self) -> None:
         """Refuse destinations that cannot work, or that would feed or overwrite an input."""
         unnamed_inputs = {
@@ -249,7 +257,7 @@ class Settings(
                 f"samples kept in {self.keep_dir} would be classified again: "
                 "give --keep-dir a folder outside the source"
             )
-        for name in ("output", "record", "state_dir", "keep_dir"):
+        for name in ("output", "record", "events", "state_dir", "keep_dir"):
             path, wants_folder = getattr(self, name), name.endswith("_dir")
             if path and os.access(path, os.F_OK) and path.is_dir() != wants_folder:
                 kind = "a folder" if wants_folder else "a file"

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Struct, field, to_builtins
+from msgspec.structs import replace
 
 from edge_agent.policy import Decision
 from edge_agent.policy.base import Advice
@@ -28,8 +30,30 @@ class Row(Struct, frozen=True):
     """Every cell as it was read, since a server's model may use further columns."""
 
 
-Picture: TypeAlias = "bytes | Image"
+class RawFrame(ABC):
+    """A video's frame in its decoder's own format. Converting all of it is seldom needed."""
+
+    size: tuple[int, int]
+    """Its width and height when upright."""
+
+    @abstractmethod
+    def render(self, size: tuple[int, int]) -> Image:
+        """The upright frame in RGB, at this size. Any thread may call it. Raises SampleError."""
+
+
+Picture: TypeAlias = "bytes | Image | RawFrame"
 """An encoded image file, or pixels that a camera or a caller has decoded already."""
+
+
+def payload_bytes(payload: Picture | Row | None) -> int:
+    """About how much memory it holds."""
+    if payload is None:
+        return 0
+    if isinstance(payload, bytes):
+        return len(payload)
+    if isinstance(payload, Row):
+        return 100 * len(payload.cells) + sum(len(c) for c in payload.cells if isinstance(c, str))
+    return 4 * payload.size[0] * payload.size[1]
 
 
 class Sample(Struct, frozen=True):
@@ -44,10 +68,12 @@ class Sample(Struct, frozen=True):
     sequence: int = field(default_factory=itertools.count(1).__next__)
     """Rises with each sample taken, so it restores the order of outcomes, which come in any."""
     captured_at_s: float = field(default_factory=time.time)
-    """Unix time at which a camera sent it, or else at which it was read."""
+    """Unix time at which it was taken, as far as the source knows, or else was read."""
+    is_frame: bool = False
+    """Whether it comes from a camera or a video, and so may show the same scene as the last."""
 
     def without_payload(self) -> Sample:
-        return Sample(self.id, None, self.error, None, self.sequence, self.captured_at_s)
+        return replace(self, payload=None, squashed=None)
 
 
 class Reading(Struct, frozen=True, gc=False):
@@ -140,3 +166,43 @@ class Outcome(Struct, frozen=True):
     """The server's own likeliest class. The prices can put the result on the other side."""
     plain: Reading | None = None
     """The model's own reading, where a learner has revised it."""
+
+
+class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):
+    """Something worth telling a person. docs/camera.md explains the fields of each kind."""
+
+    time: float
+    picture: Picture | None = None
+    """Delivery turns it into a small file. It is no part of the JSON."""
+
+    def fields(self) -> dict[str, Any]:
+        return dict(to_builtins(replace(self, picture=None)))
+
+
+class VisitStarted(Event, frozen=True, kw_only=True, tag="visit_started"):
+    """Something has come, and the answer is settled."""
+
+    visit: int
+    label: str
+    decided_by: DecidedBy
+    id: str
+    first: str
+
+
+class VisitEnded(Event, frozen=True, kw_only=True, tag="visit_ended"):
+    """It has gone."""
+
+    visit: int
+    label: str
+    id: str
+    first: str
+    last: str
+    seconds: float
+
+
+class Alert(Event, frozen=True, kw_only=True, tag="alert"):
+    """A problem has begun, or is over."""
+
+    problem: str
+    active: bool
+    message: str

@@ -1,24 +1,24 @@
-"""Measure what a still scene costs in offloads, and how small an object still ends a repeat.
+"""Measure what a still scene costs in looks, and how small an object still ends a repeat.
 
 Each photo becomes a 640 x 480 camera with Gaussian sensor noise, 2% exposure flicker and JPEG
-compression, at ten frames a second. Every frame that is not a repeat counts as an offload.
+compression, at ten frames a second. The model would look at every frame that is not a repeat.
 """
 
 import argparse
+import copy
 import io
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from edge_agent.config import ModelSettings
-from edge_agent.model.classifier import Classifier, load_classifier
-from edge_agent.model.images import open_picture
-from edge_agent.pipeline.gate import RepeatGate, Scene
+from edge_agent.config import Settings
+from edge_agent.model.images import decode_picture, open_picture
+from edge_agent.pipeline.gate import Cells, Gate, cells_of
 from edge_agent.sources import open_source
 
 WIDTH, HEIGHT, FPS = 640, 480, 10
+MODEL_INPUT = (224, 224)
 NOISE_LEVELS = (2, 6, 16)
 OBJECT_SIZES = (8, 12, 16, 24, 32)
 OBJECTS_PER_SIZE = 10
@@ -38,20 +38,20 @@ class NoisyCamera:
         return file.getvalue()
 
 
-def see(model: Classifier, frame: bytes) -> Scene:
-    prepared = model.prepare(frame)
-    return Scene(prepared, model.classify_prepared(prepared))
+def see(frame: bytes) -> Cells:
+    return cells_of(decode_picture(frame, None, lambda _: MODEL_INPUT))
 
 
-def count_offloads(model: Classifier, camera: NoisyCamera, view: Image.Image, frames: int) -> int:
-    gate: RepeatGate[bool] = RepeatGate()
-    offloads = 0
+def watch(camera: NoisyCamera, view: Image.Image, frames: int) -> tuple[Gate[bool], int]:
+    """The gate after so many frames of a still scene, and how many of them needed a look."""
+    gate: Gate[bool] = Gate(Settings().repeat_seconds)
+    looks = 0
     for index in range(frames):
-        scene = see(model, camera.shoot(view))
-        if not gate.recall(scene, index / FPS):
-            gate.remember(scene, True, index / FPS)
-            offloads += 1
-    return offloads
+        scene = gate.see(see(camera.shoot(view)), index / FPS)
+        if not scene.recall(index / FPS):
+            scene.remember(True, index / FPS)
+            looks += 1
+    return gate, looks
 
 
 def with_object(
@@ -67,13 +67,11 @@ def with_object(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", help="a folder of at least two photos")
-    parser.add_argument("--model", default="mobilenet-v2")
     parser.add_argument("--scenes", type=int, default=12)
     parser.add_argument("--seconds", type=int, default=20, help="of each scene")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
 
-    model = load_classifier(ModelSettings(model=options.model))
     random = np.random.default_rng(options.seed)
     with open_source(options.photos) as source:
         files = [sample.payload for sample in source if isinstance(sample.payload, bytes)]
@@ -81,18 +79,19 @@ def main() -> None:
     views = [open_picture(files[index]).resize((WIDTH, HEIGHT)) for index in chosen]
     frames = options.seconds * FPS
 
-    print(f"{Path(options.model).name}: offloads of a still scene, and objects noticed by size")
+    print("frames of a still scene that the model looks at, and objects noticed by size")
     print("noise    all  worst", *(f"{size:3} px" for size in OBJECT_SIZES))
     for noise in NOISE_LEVELS:
         camera = NoisyCamera(noise, random)
-        shares = [count_offloads(model, camera, view, frames) / frames for view in views]
+        shares = []
         noticed: Counter[int] = Counter()
         for index, view in enumerate(views):
-            before = see(model, camera.shoot(view))
+            gate, looks = watch(camera, view, frames)
+            shares.append(looks / frames)
             for size in OBJECT_SIZES * OBJECTS_PER_SIZE:
                 other = views[index - random.integers(1, len(views))]
-                after = see(model, camera.shoot(with_object(view, other, size, random)))
-                noticed[size] += not after.is_like(before)
+                after = see(camera.shoot(with_object(view, other, size, random)))
+                noticed[size] += copy.deepcopy(gate).see(after, frames / FPS).answer is None
         trials = len(views) * OBJECTS_PER_SIZE
         print(
             f"{noise:5} {np.mean(shares):6.1%} {max(shares):6.1%}",

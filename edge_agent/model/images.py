@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cache
 from typing import TypeAlias
 
@@ -12,7 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from edge_agent.errors import ConfigError, SampleError, import_extra
-from edge_agent.records import Picture, Row
+from edge_agent.records import Picture, RawFrame, Row, payload_bytes
 
 Size: TypeAlias = tuple[int, int]
 Region: TypeAlias = tuple[float, float, float, float]
@@ -26,6 +27,7 @@ MAX_JPEG_PIXELS = 210_000_000
 """A baseline JPEG is decoded at a fraction of its size, and phones reach 200 megapixels."""
 MAX_PIXELS = 70_000_000
 """Any other picture is held in memory whole, and Pi cameras reach 64 megapixels."""
+MAX_EXIF_OFFSET_BYTES = 16_384
 
 _FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -53,11 +55,23 @@ def open_picture(
     region: Region | None = None,
     needed: Callable[[Size], Size] | None = None,
 ) -> Image.Image:
-    """Decode a picture and cut out its region. Raises SampleError.
+    """Decode a picture, as `decode_picture` does, and cut out its region."""
+    image = decode_picture(picture, region, needed)
+    return image.crop(region_box(region, image.size)) if region else image
+
+
+def decode_picture(
+    picture: Picture, region: Region | None, needed: Callable[[Size], Size] | None
+) -> Image.Image:
+    """The whole picture, with enough detail in its region. Raises SampleError.
 
     `needed` takes the region's full size to the least size that the caller has a use for. A JPEG
-    is then decoded at a half, a quarter or an eighth of its size, if that leaves enough.
+    is then decoded at a half, a quarter or an eighth of its size, if that leaves enough, and a
+    video's frame at just that size.
     """
+    if isinstance(picture, RawFrame):
+        (width, height), (across, down) = picture.size, _shares(picture.size, region, needed)
+        return picture.render((round(width * min(across, 1)), round(height * min(down, 1))))
     with _as_sample_error():
         if isinstance(picture, Image.Image):
             image = picture
@@ -72,9 +86,7 @@ def open_picture(
         image = _to_rgb(image)
     if not image.width or not image.height:
         raise SampleError("the image has no pixels")
-    if turn is not None:
-        image = image.transpose(turn)
-    return image.crop(region_box(region, image.size)) if region else image
+    return image if turn is None else image.transpose(turn)
 
 
 def read_header(content: bytes) -> Image.Image:
@@ -104,8 +116,8 @@ def read_header(content: bytes) -> Image.Image:
 
 def decoding_bytes(payload: "Picture | Row | None") -> int:
     """About how much memory it takes to hold a picture and to shrink it, or 0 for anything else."""
-    if isinstance(payload, Image.Image):
-        return 4 * payload.width * payload.height
+    if isinstance(payload, Image.Image | RawFrame):
+        return payload_bytes(payload)
     if isinstance(payload, bytes):
         with suppress(SampleError):
             header = read_header(payload)
@@ -120,6 +132,18 @@ def pending_turn(image: Image.Image) -> Image.Transpose | None:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
     except Exception:  # Damaged EXIF data fails in many ways, and viewers ignore it too.
         return None
+
+
+def taken_at_s(content: bytes) -> float | None:
+    """When the camera says that it took a photo, read as this machine's local time."""
+    if b"Exif" not in content[:MAX_EXIF_OFFSET_BYTES]:
+        return None
+    with suppress(Exception):  # Damaged EXIF data fails in many ways.
+        tags = read_header(content).getexif()
+        original = tags.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        text = original or tags[ExifTags.Base.DateTime]
+        return datetime.strptime(text[:19], "%Y:%m:%d %H:%M:%S").timestamp()
+    return None
 
 
 def region_box(region: Region, size: Size) -> tuple[int, int, int, int]:
@@ -180,19 +204,21 @@ def _check_size(image: Image.Image, limit: int) -> None:
         raise SampleError(f"{_over_limit(limit)}: it is {image.width} x {image.height}")
 
 
+def _shares(
+    size: Size, region: Region | None, needed: Callable[[Size], Size] | None
+) -> tuple[float, float]:
+    """The shares of an upright picture's width and height that give its region enough pixels."""
+    left, top, right, bottom = region_box(region or (0, 0, 1, 1), size)
+    width, height = right - left, bottom - top
+    least_width, least_height = needed((width, height)) if needed else (width, height)
+    return least_width / width, least_height / height
+
+
 def _reduce(
     image: JpegImageFile, region: Region | None, needed: Callable[[Size], Size] | None
 ) -> None:
-    share = 1.0
-    if needed:
-        width, height = image.size
-        if pending_turn(image) in _QUARTER_TURNS:
-            width, height = height, width
-        if region:
-            left, top, right, bottom = region_box(region, (width, height))
-            width, height = right - left, bottom - top
-        least_width, least_height = needed((width, height))
-        share = max(least_width / width, least_height / height)
+    is_turned = pending_turn(image) in _QUARTER_TURNS
+    share = max(_shares((image.height, image.width) if is_turned else image.size, region, needed))
     if image.width * image.height > MAX_PIXELS:
         share = min(share, 0.5)
     if share <= 0.5:

@@ -39,7 +39,7 @@ def encode_upload(
         return min(width, size[0]), min(height, size[1])
 
     original = None
-    if not isinstance(picture, Image.Image) and region is None and len(picture) <= MAX_BODY_BYTES:
+    if isinstance(picture, bytes) and region is None and len(picture) <= MAX_BODY_BYTES:
         header = read_header(picture)
         if header.format == "JPEG" and pending_turn(header) is None:
             if needed(header.size) == header.size:
@@ -73,7 +73,7 @@ def _serves(squashed: Image.Image, picture: Picture, region: Region | None, info
     """Whether it has all the detail that the server can use, and was not enlarged."""
     if not (info.squash and info.input_size and all(map(ge, squashed.size, info.input_size))):
         return False
-    size = (picture if isinstance(picture, Image.Image) else read_header(picture)).size
+    size = (read_header(picture) if isinstance(picture, bytes) else picture).size
     left, top, right, bottom = region or (0, 0, 1, 1)
     return min(size) * min(right - left, bottom - top) >= max(squashed.size)
 

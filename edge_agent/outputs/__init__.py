@@ -1,16 +1,17 @@
-"""Where results go."""
+"""Where results and events go."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from edge_agent.config import Settings
 from edge_agent.outputs.base import Claim, Output, Queued
-from edge_agent.outputs.lines import JsonLines, Recorder
+from edge_agent.outputs.lines import EventLines, JsonLines, Recorder
 
 if TYPE_CHECKING:  # Replay writes results too, and loads no model.
     from edge_agent.model.classifier import Classifier
 
 QUEUED_RESULTS = 10_000
+QUEUED_NOTIFICATIONS = 1000
 
 
 def open_outputs(
@@ -21,6 +22,12 @@ def open_outputs(
         yield queued_if(live, JsonLines(settings.output))
     if settings.record:
         yield queued_if(live, Recorder(settings.record, binary))
+    if settings.events:
+        yield queued_if(live, EventLines(settings.events))
+    if settings.webhook:
+        from edge_agent.outputs.webhook import Webhook
+
+        yield Queued(Webhook(settings.webhook, claim), QUEUED_NOTIFICATIONS)
     if folder := settings.keep_dir:
         from edge_agent.outputs.training_set import TrainingSet
 

@@ -1,14 +1,15 @@
 """What the agent expects of an output, and how a slow one is kept from stalling it."""
 
+import contextlib
 import threading
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 
 from msgspec.structs import replace
 
-from edge_agent.records import Outcome, Picture, Row
+from edge_agent.records import Event, Outcome, payload_bytes
+from edge_agent.system.access import is_on_local_network
 from edge_agent.system.logs import WarnOnce
 
 CLOSE_TIMEOUT_S = 3.0
@@ -18,11 +19,12 @@ Claim: TypeAlias = Callable[[int, bool], bool]
 """Takes a number of bytes and whether they are urgent, and spends them if the budget allows."""
 
 
-class Output(ABC):
-    """Somewhere that outcomes are written. Only one thread at a time writes or flushes."""
+class Output:
+    """Somewhere that outcomes or events are written. One thread at a time writes or flushes."""
 
     name: str
     needs_payload: ClassVar[bool] = False
+    takes_events = False
 
     def __init__(self) -> None:
         self._dropped = 0
@@ -36,8 +38,12 @@ class Output(ABC):
         """Whether `write` should be called with this outcome."""
         return True
 
-    @abstractmethod
-    def write(self, outcome: Outcome) -> None: ...
+    def write(self, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+    def write_event(self, event: Event) -> None:
+        """It is called only if `takes_events`. A picture is a small file's bytes by now."""
+        raise NotImplementedError
 
     def flush(self) -> bool:
         """Return False if results were lost, so that a watched folder offers them again."""
@@ -46,7 +52,7 @@ class Output(ABC):
     def close(self) -> None:
         self.flush()
 
-    def stop_waiting(self) -> None:  # noqa: B027
+    def stop_waiting(self) -> None:
         """Hear, from any thread, that the agent is stopping and cannot wait for ever."""
 
     def count_drop(self) -> None:
@@ -54,15 +60,19 @@ class Output(ABC):
         self._dropped += 1
 
 
-def payload_bytes(payload: "Picture | Row | None") -> int:
-    """About how much memory it holds."""
-    if payload is None:
-        return 0
-    if isinstance(payload, bytes):
-        return len(payload)
-    if isinstance(payload, Row):
-        return 100 * len(payload.cells) + sum(len(c) for c in payload.cells if isinstance(c, str))
-    return 4 * payload.width * payload.height
+class Allowance:
+    """What an output may send to a host. It counts as remote until it is found nearby."""
+
+    def __init__(self, host: str, claim: Claim | None) -> None:
+        self._host, self._claim = host, claim
+        self._is_remote: bool | None = None
+
+    def pay(self, size_bytes: int, *, urgent: bool = True) -> bool:
+        """Spend these bytes of the budget, if it counts them, and return whether they may go."""
+        if self._claim and self._is_remote is None:
+            with contextlib.suppress(OSError):
+                self._is_remote = not is_on_local_network(self._host)
+        return not self._claim or self._is_remote is False or self._claim(size_bytes, urgent)
 
 
 class Queued(Output):
@@ -70,13 +80,13 @@ class Queued(Output):
 
     def __init__(self, output: Output, capacity: int, max_bytes: int = MAX_QUEUED_BYTES) -> None:
         super().__init__()
-        self.name = output.name
+        self.name, self.takes_events = output.name, output.takes_events
         self._output = output
         self._capacity = capacity
         self._max_bytes = max_bytes
         self._changed = threading.Condition(threading.Lock())
-        self._queue: deque[tuple[Outcome, int]] = deque()
-        """Each outcome with its size in bytes. The first stays until it has been written."""
+        self._queue: deque[tuple[Outcome | Event, int]] = deque()
+        """Each item with its size in bytes. The first stays until it has been written."""
         self._queued_bytes = 0
         self._closing = False
         self._failure: Exception | None = None
@@ -91,18 +101,23 @@ class Queued(Output):
         return self._output.wants(outcome)
 
     def write(self, outcome: Outcome) -> None:
-        if self._failure:
-            raise self._failure
         # Only what is counted towards the bound is held.
         payload = outcome.sample.payload if self._output.needs_payload else None
         outcome = replace(outcome, sample=replace(outcome.sample, payload=payload, squashed=None))
-        size_bytes = len(outcome.sample.id) + payload_bytes(payload)
+        self._enqueue(outcome, len(outcome.sample.id) + payload_bytes(payload))
+
+    def write_event(self, event: Event) -> None:
+        self._enqueue(event, payload_bytes(event.picture))
+
+    def _enqueue(self, item: Outcome | Event, size_bytes: int) -> None:
+        if self._failure:
+            raise self._failure
         with self._changed:
             is_heavy = self._queue and self._queued_bytes + size_bytes > self._max_bytes
             if is_heavy or len(self._queue) >= self._capacity:
                 self.count_drop()
             else:
-                self._queue.append((outcome, size_bytes))
+                self._queue.append((item, size_bytes))
                 self._queued_bytes += size_bytes
                 self._changed.notify()
 
@@ -114,6 +129,7 @@ class Queued(Output):
         with self._changed:
             self._dropped += len(self._queue)
             self._queue.clear()
+        self._output.stop_waiting()
 
     def _consume(self) -> None:
         try:
@@ -129,8 +145,11 @@ class Queued(Output):
             self._changed.wait_for(lambda: self._queue or self._closing)
             if not self._queue:
                 return False
-            outcome, size_bytes = self._queue[0]
-        self._output.write(outcome)
+            item, size_bytes = self._queue[0]
+        if isinstance(item, Event):
+            self._output.write_event(item)
+        else:
+            self._output.write(item)
         with self._changed:
             if self._queue:
                 self._queue.popleft()

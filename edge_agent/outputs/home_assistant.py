@@ -25,7 +25,16 @@ def discovery(topic: str, binary: bool) -> tuple[str, str]:
             "name": "Label",
             "value_template": _LABEL_TEMPLATE,
             "json_attributes_topic": f"{topic}/answer",
-        }
+        },
+        "picture": {"platform": "image", "name": "Last visit", "image_topic": f"{topic}/picture"},
+        "problem": {
+            "platform": "binary_sensor",
+            "name": "Problem",
+            "device_class": "problem",
+            "state_topic": f"{topic}/problem",
+            "value_template": "{{ 'ON' if value_json else 'OFF' }}",
+            "json_attributes_topic": f"{topic}/problem",
+        },
     }
     if binary:
         components["positive"] = {

@@ -1,9 +1,8 @@
-"""Outputs of one line a sample: results as JSON Lines, and the trace that replay reads."""
+"""Outputs of lines: results and events as JSON Lines, and the trace that replay reads."""
 
 import contextlib
 import math
 import re
-from abc import abstractmethod
 from pathlib import Path
 
 import msgspec
@@ -13,7 +12,7 @@ from edge_agent.formats.escaping import csv_line
 from edge_agent.formats.tables import MAX_TABLE_BYTES
 from edge_agent.formats.traces import escape_name
 from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Output
-from edge_agent.records import Outcome
+from edge_agent.records import Event, Outcome
 from edge_agent.storage.append import LineFile
 
 
@@ -28,12 +27,6 @@ class LineOutput(Output):
             self._file = LineFile(path, header, max_bytes)
         except OSError as error:
             raise ConfigError(f"{self._failure}: {error.strerror}") from error
-
-    @abstractmethod
-    def _encode(self, outcome: Outcome) -> bytes: ...
-
-    def write(self, outcome: Outcome) -> None:
-        self._pending.append(self._encode(outcome))
 
     def flush(self) -> bool:
         lines, self._pending = self._pending, []
@@ -70,8 +63,24 @@ class JsonLines(LineOutput):
             refuse_unless_text(path)
         super().__init__(path)
 
-    def _encode(self, outcome: Outcome) -> bytes:
-        return msgspec.json.encode(outcome.result) + b"\n"
+    def write(self, outcome: Outcome) -> None:
+        self._pending.append(msgspec.json.encode(outcome.result) + b"\n")
+
+
+class EventLines(LineOutput):
+    """The events, in a file."""
+
+    name, takes_events = "events", True
+
+    def __init__(self, path: Path) -> None:
+        refuse_unless_text(path, "--events")
+        super().__init__(path)
+
+    def wants(self, outcome: Outcome) -> bool:
+        return False
+
+    def write_event(self, event: Event) -> None:
+        self._pending.append(msgspec.json.encode(event.fields()) + b"\n")
 
 
 class Recorder(LineOutput):
@@ -97,7 +106,7 @@ class Recorder(LineOutput):
         super().flush()
         return True  # Classifying a file again for its row would give it a second result.
 
-    def _encode(self, outcome: Outcome) -> bytes:
+    def write(self, outcome: Outcome) -> None:
         result, target = outcome.result, outcome.target
         # Replay has no learner, so it gets the plain model's reading.
         reading = outcome.plain or result
@@ -108,14 +117,14 @@ class Recorder(LineOutput):
             prediction = escape_name(reading.local_label or "")
             row = [str(reading.level), prediction, "" if target is None else label]
         cost = "" if outcome.cost is None else f"{outcome.cost:.9g}"
-        return csv_line(row + [cost] * self._with_cost, "\n")
+        self._pending.append(csv_line(row + [cost] * self._with_cost, "\n"))
 
 
-def refuse_unless_text(path: Path) -> None:
+def refuse_unless_text(path: Path, flag: str = "--output") -> None:
     """A line would damage a bundled model or a picture, which no setting need name."""
     # NUL bytes tell nothing, since a power cut can leave them among results.
     if re.search(rb"[\x01-\x08]", _start_of(path)):
-        raise ConfigError(f"{path} is not a text file: give --output a new file")
+        raise ConfigError(f"{path} is not a text file: give {flag} a new file")
 
 
 def _first_line(path: Path) -> bytes:

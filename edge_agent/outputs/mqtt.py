@@ -1,4 +1,5 @@
-import contextlib
+"""Results and events over MQTT."""
+
 import logging
 import re
 import secrets
@@ -17,9 +18,8 @@ from edge_agent.config import Settings
 from edge_agent.errors import ConfigError, import_extra
 from edge_agent.formats.text import read_text
 from edge_agent.outputs import home_assistant
-from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Claim, Output
-from edge_agent.records import Outcome
-from edge_agent.system.access import is_on_local_network
+from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Allowance, Claim, Output
+from edge_agent.records import Alert, Event, Outcome, VisitEnded, VisitStarted
 
 log = logging.getLogger(__name__)
 
@@ -41,58 +41,83 @@ _URL = re.compile(
 
 
 class Mqtt(Output):
-    """Publishes results. The library's own thread does the networking, so no broker stalls it."""
+    """The library's own thread does the networking, so no broker can stall the agent."""
 
-    name = "mqtt"
+    name, takes_events = "mqtt", True
 
     def __init__(self, settings: Settings, binary: bool, claim: Claim | None = None) -> None:
         super().__init__()
-        self._claim = claim
-        self._is_remote: bool | None = None
         self._has_paid = False
         self._topic = _base_topic(settings.mqtt_topic)
         self._availability = f"{self._topic}/availability"
-        self._only_changes = settings.mqtt_send == "changes"
+        self._sends, self._is_binary = settings.mqtt_send, binary
         self._discovery = (
             home_assistant.discovery(self._topic, binary) if settings.mqtt_discovery else None
         )
         self._unconfirmed: deque[tuple[Any, int]] = deque()
         self._unconfirmed_bytes = 0
-        self._last_answer: tuple[str | None, bool | None] | None = None
+        self._last_answer: str | bool | None = None
+        self._problems: dict[str, str] = {}
         self._in_trouble = False
         self._closing = False
         self._client = make_client(settings)
         self._broker = f"{self._client.host}:{self._client.port}"
-        self._answer = _Retained(self._client, f"{self._topic}/answer")
+        self._pay = Allowance(self._client.host, claim).pay
+        self._retained = self._answer, self._problem, self._picture = [
+            _Retained(self._client, f"{self._topic}/{name}")
+            for name in ("answer", "problem", "picture")
+        ]
+        self._problem.set(b"{}")
         self._client.will_set(self._availability, "offline", qos=1, retain=True)
         self._client.on_connect = self._on_connect
         self._client.on_connect_fail = self._on_connect_fail
         self._client.on_disconnect = lambda *_: self._complain("closed the connection")
         self._client.on_message = self._on_message
-        self._client.on_publish = lambda _client, _data, mid, *_: self._answer.sent(mid)
+        self._client.on_publish = self._on_publish
         if claim:
             self._client.on_pre_connect = self._pay_for_connection
             self._client.on_socket_open = self._on_socket_open
             self._client.on_log = self._pay_for_ping
         self._client.loop_start()
 
+    def wants(self, outcome: Outcome) -> bool:
+        return self._sends != "events"
+
     def write(self, outcome: Outcome) -> None:
         result = outcome.result
-        answer = (result.label, result.positive)
+        answer = result.label if result.positive is None else result.positive
         changed = result.error is None and answer != self._last_answer
-        if self._only_changes and not changed:
+        if self._sends == "changes" and not changed:
             return
         payload = msgspec.json.encode(msgspec.to_builtins(result) | {"time": round(time.time(), 3)})
         # A change is sent twice, since it is also the retained answer.
-        size_bytes = (len(self._topic) + len(payload) + PACKET_OVERHEAD_BYTES) * (1 + changed)
-        if not self._pay(size_bytes, urgent=changed):
-            self._warn("the budget cannot cover every MQTT result: changes go first", cause="cap")
+        if not self._pay_for(payload, copies=1 + changed, urgent=changed):
             self._dropped += 1
             return
-        self._enqueue(payload)
+        self._enqueue("result", payload)
         if changed:
             self._last_answer = answer
             self._answer.set(payload)
+
+    def write_event(self, event: Event) -> None:
+        fields = event.fields()
+        payload = msgspec.json.encode(fields)
+        # The picture goes first, so that an automation which the event starts finds it.
+        if isinstance(event.picture, bytes) and self._pay_for(event.picture):
+            self._picture.set(event.picture)
+        if isinstance(event, Alert):
+            self._problems = {k: v for k, v in self._problems.items() if k != event.problem}
+            self._problems |= {event.problem: event.message} if event.active else {}
+        if not self._pay_for(payload, copies=2):
+            # Counting a lost alert would raise another.
+            self._dropped += not isinstance(event, Alert)
+            return
+        self._enqueue("event", payload)
+        if isinstance(event, Alert):
+            self._problem.set(msgspec.json.encode(self._problems))
+        elif self._sends == "events" and isinstance(event, VisitStarted | VisitEnded):
+            side = {"positive": isinstance(event, VisitStarted)} if self._is_binary else {}
+            self._answer.set(msgspec.json.encode(fields | side))
 
     def close(self) -> None:
         deadline_s = time.monotonic() + CLOSE_TIMEOUT_S
@@ -108,12 +133,11 @@ class Mqtt(Output):
         stopping.start()
         stopping.join(0.1 if self._in_trouble else 1.0)
 
-    def _pay(self, size_bytes: int, *, urgent: bool = True) -> bool:
-        """Whether this much may be sent. A broker counts as remote until it is found nearby."""
-        if self._claim and self._is_remote is None:
-            with contextlib.suppress(OSError):
-                self._is_remote = not is_on_local_network(self._client.host)
-        return not self._claim or self._is_remote is False or self._claim(size_bytes, urgent)
+    def _pay_for(self, payload: bytes, *, copies: int = 1, urgent: bool = True) -> bool:
+        size_bytes = (len(self._topic) + len(payload) + PACKET_OVERHEAD_BYTES) * copies
+        if not (is_paid := self._pay(size_bytes, urgent=urgent)):
+            self._warn("the budget cannot cover every MQTT message: changes go first", cause="cap")
+        return is_paid
 
     def _pay_for_connection(self, *_: Any) -> None:
         """One payment covers the tries until one connects, so an outage drains no budget."""
@@ -130,14 +154,15 @@ class Mqtt(Output):
             self._client.socket().shutdown(socket.SHUT_RDWR)
 
     def _is_worth_waiting(self) -> bool:
-        return not self._in_trouble and bool(self._count_unconfirmed() or self._answer.is_behind)
+        is_behind = self._answer.is_behind or self._picture.is_behind
+        return not self._in_trouble and bool(self._count_unconfirmed() or is_behind)
 
-    def _enqueue(self, payload: bytes) -> None:
+    def _enqueue(self, subtopic: str, payload: bytes) -> None:
         waiting = self._count_unconfirmed()
         if waiting >= MAX_QUEUED or self._unconfirmed_bytes + len(payload) > MAX_QUEUED_BYTES:
             self.count_drop()
             return
-        message = self._client.publish(f"{self._topic}/result", payload, qos=1)
+        message = self._client.publish(f"{self._topic}/{subtopic}", payload, qos=1)
         message.rc = 0  # Without a connection it reports failure, yet keeps the message to send.
         self._unconfirmed.append((message, len(payload)))
         self._unconfirmed_bytes += len(payload)
@@ -163,6 +188,10 @@ class Mqtt(Output):
         # The library calls this while it handles the error, which it does not pass on.
         self._complain(f"cannot be reached ({sys.exception()})")
 
+    def _on_publish(self, _client: Any, _data: Any, message_id: int, *_: Any) -> None:
+        for topic in self._retained:
+            topic.sent(message_id)
+
     def _on_message(self, _client: Any, _data: Any, message: Any) -> None:
         # The will of an earlier, broken connection can arrive after this one's "online".
         cue = b"offline" if message.topic == self._availability else b"online"
@@ -176,6 +205,12 @@ class Mqtt(Output):
             self._client.publish(*self._discovery, retain=True)
         self._client.publish(self._availability, "online", retain=True)
         self._answer.repeat()
+        self._problem.repeat()
+        # A picture that was paid for and never sent goes free. Sending one again does not.
+        if (picture := self._picture.latest) and (
+            self._picture.is_behind or self._pay_for(picture)
+        ):
+            self._picture.repeat()
 
     def _complain(self, trouble: str) -> None:
         if not self._closing:
@@ -190,17 +225,17 @@ class _Retained:
         self._client = client
         self._topic = topic
         self._lock = threading.Lock()
-        self._latest: bytes | None = None
+        self.latest: bytes | None = None
         self._published: bytes | None = None
         self._under_way: int | None = None
 
     @property
     def is_behind(self) -> bool:
-        return self._latest is not self._published
+        return self.latest is not self._published
 
     def set(self, payload: bytes) -> None:
         with self._lock:
-            self._latest = payload
+            self.latest = payload
             self._catch_up()
 
     def repeat(self) -> None:
@@ -216,8 +251,8 @@ class _Retained:
 
     def _catch_up(self) -> None:
         if self.is_behind and self._under_way is None and self._client.is_connected():
-            self._under_way = self._client.publish(self._topic, self._latest, retain=True).mid
-            self._published = self._latest
+            self._under_way = self._client.publish(self._topic, self.latest, retain=True).mid
+            self._published = self.latest
 
 
 def make_client(settings: Settings) -> Any:

@@ -9,8 +9,8 @@ import msgspec
 
 from edge_agent.errors import SampleError
 from edge_agent.model.images import Region, Size, open_picture
-from edge_agent.outputs.base import Output, payload_bytes
-from edge_agent.records import Outcome, Picture, Result, Row
+from edge_agent.outputs.base import Output
+from edge_agent.records import Outcome, Picture, Result, Row, payload_bytes
 from edge_agent.status.document import RecentResult
 
 KEPT = 12

@@ -1,72 +1,128 @@
 """Accept or offload, and learn from the answers. Nothing here does I/O or reads a clock."""
 
 import threading
+from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from edge_agent.pipeline.gate import RepeatGate
+from edge_agent.events.order import InOrder
+from edge_agent.events.visits import Sighting, Visits
+from edge_agent.pipeline.gate import Cells, Gate, Scene
 from edge_agent.pipeline.local_model import Observation
 from edge_agent.policy import Decision, Policy
-from edge_agent.records import DecidedBy, Outcome, Result, Verdict, answered
+from edge_agent.policy.base import LEVELS
+from edge_agent.records import (
+    DecidedBy,
+    Event,
+    Outcome,
+    Reading,
+    Result,
+    Row,
+    Sample,
+    Verdict,
+    answered,
+)
 from edge_agent.status.estimate import begin_period
 from edge_agent.status.ledger import Ledger, Snapshot
 
 
+class Look(Struct):
+    """What was made of a frame, for later frames of its scene to share."""
+
+    reading: Reading
+    is_familiar: bool
+    verdict: Verdict | None = None
+    followers: list[Sample] = []
+    """The frames that wait for the verdict."""
+
+
 class Offload(Struct):
-    """A sample that the server should be asked about, and the frames that share its answer."""
+    """A sample that the server should be asked about."""
 
     observation: Observation
     decision: Decision
-    verdict: Verdict | None = None
-    followers: list[Observation] = []
+    look: Look
+    scene: Scene[Look] | None
 
 
 class Decider:
-    """Owns the policy, the gate and the ledger, and gives every sample exactly one outcome.
+    """Owns the policy, the gate, the visits and the ledger. Every sample gets exactly one outcome.
 
-    Any thread may call it. No call waits for anything but another's arithmetic.
+    Any thread may call it. No call waits for anything but another's arithmetic. `tell` is given
+    each visit's events in their order, under the lock, so it must not block.
     """
 
-    def __init__(self, policy: Policy, ledger: Ledger, repeat_s: float) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        ledger: Ledger,
+        repeat_s: float,
+        visits: Visits | None = None,
+        tell: Callable[[list[Event]], None] = lambda events: None,
+    ) -> None:
         begin_period(ledger, policy.name, policy.costs)
         self._lock = threading.Lock()
         self._policy = policy
         self._ledger = ledger
-        self._gate: RepeatGate[Offload] = RepeatGate(repeat_s)
+        self._gate: Gate[Look] = Gate(repeat_s)
+        self._visits, self._order, self._tell = visits, InOrder(), tell
 
     @property
     def samples(self) -> int:
         """How many samples have had their outcome, in all runs."""
         return self._ledger.samples
 
-    def decide(self, observation: Observation) -> list[Outcome] | Offload:
-        """The sample's outcome, or an offload that must later be settled or fall back.
+    @property
+    def repeats(self) -> int:
+        """How many of those never reached the policy."""
+        return self._ledger.repeats
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether so many answers wait behind an offload that a source which can wait should."""
+        return self._order.is_half_full
+
+    def recall(self, sample: Sample, cells: Cells) -> list[Outcome] | Scene[Look]:
+        """An unchanged frame's outcome, or else the scene to `decide` it with.
 
         A frame that repeats one under way has no outcome yet. It comes with that offload's.
         """
-        sample, reading, scene = observation.sample, observation.reading, observation.scene
+        with self._lock:
+            scene = self._gate.see(cells, sample.captured_at_s)
+            if not (look := scene.recall(sample.captured_at_s)):
+                return scene
+            self._expect(sample)
+            if look.verdict:
+                return [self._outcome(sample, look, look.verdict, "repeat", "unchanged")]
+            # Seconds of whole frames would not fit a small device's memory.
+            look.followers.append(sample.without_payload())
+            return []
+
+    def decide(
+        self, observation: Observation, scene: Scene[Look] | None = None
+    ) -> list[Outcome] | Offload:
+        """The sample's outcome, or an offload that must later be settled or fall back."""
+        sample, reading = observation.sample, observation.reading
         with self._lock:
             if reading is None:
                 self._ledger.add(unread := Outcome(sample, Result(sample.id, error=sample.error)))
                 return [unread]
-            if scene and (earlier := self._gate.recall(scene, sample.captured_at_s)):
-                if earlier.verdict:
-                    return [self._outcome(observation, earlier.verdict, "repeat", "unchanged")]
-                # Seconds of whole frames would not fit a small device's memory.
-                earlier.followers.append(Observation(sample.without_payload(), reading))
-                return []
+            self._expect(sample)
+            look = Look(reading, scene is not None and scene.is_familiar)
+            if scene and (verdict := self._visitors_verdict(reading, sample.captured_at_s)):
+                return [self._outcome(sample, look, verdict, "repeat", "visit")]
             if advice := reading.advice:
                 decision = self._policy.decide_on_advice(reading.level, reading.predicted, advice)
             else:
                 decision = self._policy.decide(reading.level, reading.predicted)
-            if not decision.offload:
-                return [self._outcome(observation, decision, "local", decision.reason, decision)]
-            offload = Offload(observation, decision)
             if scene:
-                self._gate.remember(scene, offload, sample.captured_at_s)
-            return offload
+                scene.remember(look, sample.captured_at_s)
+            if decision.offload:
+                return Offload(observation, decision, look, scene)
+            look.verdict = self._local_verdict(reading, decision)
+            return [self._outcome(sample, look, decision, "local", decision.reason, decision)]
 
     def settle(
         self,
@@ -76,21 +132,30 @@ class Decider:
         server_label: str | None = None,
     ) -> list[Outcome]:
         """Learn from the server's answer to an offload."""
-        asked, decision = offload.observation, offload.decision
+        asked, decision, look = offload.observation.sample, offload.decision, offload.look
         with self._lock:
             self._policy.learn(decision, verdict.target, cost)
-            frames, offload.followers, offload.verdict = offload.followers, [], verdict
-            first = self._outcome(asked, verdict, "server", decision.reason, decision, cost)
-            first = replace(first, server_label=server_label or verdict.label)
-            return [first, *(self._outcome(f, verdict, "repeat", "unchanged") for f in frames)]
+            frames, look.followers, look.verdict = look.followers, [], verdict
+            first = self._outcome(asked, look, verdict, "server", decision.reason, decision, cost)
+            rest = [self._outcome(f, look, verdict, "repeat", "unchanged") for f in frames]
+            return [replace(first, server_label=server_label or verdict.label), *rest]
 
     def fall_back(self, offload: Offload, reason: str) -> list[Outcome]:
-        """Give the local answer for an offload that got none. Nothing is learned."""
-        asked, decision, frames = offload.observation, offload.decision, offload.followers
+        """Give the local answer for an offload that got none. Nothing is learned or repeated."""
+        asked, decision, look = offload.observation.sample, offload.decision, offload.look
         with self._lock:
-            self._gate.forget(offload)
-            first = self._outcome(asked, decision, "fallback", reason, decision)
-            return [first, *(self._outcome(f, decision, "fallback", reason) for f in frames)]
+            if offload.scene and offload.scene.answer is look:
+                offload.scene.answer = None
+            first = self._outcome(asked, look, decision, "fallback", reason, decision)
+            frames = look.followers
+            rest = [self._outcome(f, look, decision, "fallback", reason) for f in frames]
+            return [first, *rest]
+
+    def end_visit(self) -> None:
+        """Hear that the source has ended, or has gone quiet."""
+        with self._lock:
+            if self._visits:
+                self._tell(self._visits.end())
 
     def pace(self, share: float | None) -> None:
         """Tell the policy what share of the coming samples the budget allows it to offload."""
@@ -106,9 +171,24 @@ class Decider:
             report, state = policy.report(), policy.state()
         return Snapshot(msgspec.msgpack.decode(packed, type=Ledger), report, state)
 
+    def _expect(self, sample: Sample) -> None:
+        if self._visits:
+            self._order.expect(sample.sequence)
+
+    def _visitors_verdict(self, reading: Reading, now_s: float) -> Verdict | None:
+        costs = self._policy.costs
+        side = costs.says_positive(_chance(reading)) if costs.binary else None
+        shared = self._visits and self._visits.settled_answer(reading.local_label, side, now_s)
+        return Verdict(shared.label or "", shared.positive) if shared else None
+
+    def _local_verdict(self, reading: Reading, decision: Decision) -> Verdict:
+        positive = decision.positive if self._policy.costs.binary else None
+        return Verdict(reading.label(decision.positive), positive)
+
     def _outcome(
         self,
-        observation: Observation,
+        sample: Sample,
+        look: Look,
         answer: Verdict | Decision,
         decided_by: DecidedBy,
         reason: str,
@@ -116,14 +196,29 @@ class Decider:
         cost: float | None = None,
     ) -> Outcome:
         """`answer` is the server's or the policy's. `decision` is None for a repeated frame."""
-        sample, reading = observation.sample, observation.reading
-        assert reading is not None
-        risk = decision.risk if decision else None
+        reading, risk = look.reading, decision.risk if decision else None
         if not isinstance(answer, Verdict):
-            positive = answer.positive if self._policy.costs.binary else None
-            risk, answer = answer.risk, Verdict(reading.label(answer.positive), positive)
+            risk, answer = answer.risk, self._local_verdict(reading, answer)
         result = answered(sample.id, reading, answer, decided_by, reason, cost=cost, risk=risk)
         target = answer.target if decision else None
         outcome = Outcome(sample, result, decision, target, cost, plain=reading.plain)
         self._ledger.add(outcome)
+        if self._visits:
+            for seen in self._order.add(sample.sequence, _sighting(outcome, look, answer)):
+                self._tell(self._visits.add(seen))
         return outcome
+
+
+def _sighting(outcome: Outcome, look: Look, verdict: Verdict) -> Sighting:
+    sample, chance = outcome.sample, _chance(look.reading)
+    if verdict.target is not None:
+        chance = 1.0 if verdict.positive is None else verdict.target
+    picture = sample.payload
+    if isinstance(picture, Row) or verdict.positive is False:
+        picture = None
+    time_s = sample.captured_at_s
+    return Sighting(outcome.result, time_s, chance, sample.is_frame, look.is_familiar, picture)
+
+
+def _chance(reading: Reading) -> float:
+    return (reading.level + 0.5) / LEVELS

@@ -6,9 +6,18 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from queue import SimpleQueue
 
+from msgspec.structs import replace
+
+from edge_agent.errors import SampleError
+from edge_agent.formats.wire import Info
+from edge_agent.model.images import Region
+from edge_agent.model.upload import encode_upload
 from edge_agent.outputs.base import Output
-from edge_agent.records import Outcome, Result, Row, Sample
+from edge_agent.records import Event, Outcome, Result, Row, Sample
 from edge_agent.sources import Source
+
+EVENT_PICTURE = Info(input_size=(480, 480))
+"""The shorter side of an event's picture suits a phone, and takes little of a budget."""
 
 
 class Delivery:
@@ -18,13 +27,15 @@ class Delivery:
     threads call `write_in_background`, so that deadlines hold while a reader stalls.
     """
 
-    def __init__(self, on_fatal: Callable[[Exception], None]) -> None:
+    def __init__(self, on_fatal: Callable[[Exception], None], region: Region | None) -> None:
+        self._region = region
         self.outputs: list[Output] = []
         self.source: Source | None = None
         """It is told whether each picture's result was written."""
         self._on_fatal = on_fatal
         self._waiters: dict[int, Callable[[Result], None]] = {}
         self._pending: deque[Outcome] = deque()
+        self._events: deque[Event] = deque()
         self._writing = threading.Lock()
         self._wake_ups: SimpleQueue[bool] = SimpleQueue()
         self._woken = False
@@ -42,6 +53,10 @@ class Delivery:
             if waiter := self._waiters.pop(outcome.sample.sequence, None):
                 waiter(outcome.result)
 
+    def tell(self, events: list[Event]) -> None:
+        """Leave events to be written. This never blocks."""
+        self._events += events
+
     def write(self) -> None:
         """Write all that was sent. Rows share a flush, which costs as much as classifying one."""
         with self._writing:
@@ -54,6 +69,13 @@ class Delivery:
                     written = False not in [output.flush() for output in self.outputs]
                     if self.source:
                         self.source.done(outcome.result.id, written=written)
+            while self._events:
+                event = self._events.popleft()
+                if listeners := [output for output in self.outputs if output.takes_events]:
+                    event = self._with_small_picture(event)
+                for output in listeners:
+                    output.write_event(event)
+                    output.flush()
 
     def write_in_background(self) -> None:
         if not self._woken:
@@ -67,6 +89,13 @@ class Delivery:
             for output in self.outputs:
                 closing.callback(output.close)
             self.write()
+
+    def _with_small_picture(self, event: Event) -> Event:
+        try:
+            small = event.picture and encode_upload(event.picture, self._region, EVENT_PICTURE)[0]
+        except SampleError:
+            small = None
+        return replace(event, picture=small)
 
     def _keep_writing(self) -> None:
         while self._wake_ups.get():

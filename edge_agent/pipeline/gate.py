@@ -1,81 +1,125 @@
-"""Recognises an unchanged scene, so that a camera does not pay for the same answer again."""
+"""Recognises a scene that has been answered, so that the model and the server can rest."""
 
-from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL import Image
 
-Held = TypeVar("Held")
+from edge_agent.model.images import Region, region_box
 
-MAX_AGE_S = 10.0
-GRID = 56
-"""Cells along the picture's longer side, at most. Averaging over each removes most noise."""
-MAX_EXPOSURE_CHANGE = 1.1
+Answer = TypeVar("Answer")
+Cells: TypeAlias = NDArray[np.float32]
+"""Mean levels of 255: those of a fine grid, then those of a coarse one."""
 
+GRID = (80, 60)
+BLOCK_CELLS = 10
+"""The side of a coarse cell, in fine ones."""
+MAX_EXPOSURE_CHANGE = 1.25
+MIN_TOLERANCE = 12.0
+MAX_BLOCK_TOLERANCE = 16.0
+"""Leaves that move hardly change a coarse cell, so something that passes them still shows."""
+TOLERANCE_PER_FLICKER, TOLERANCE_PER_NOISE = 6.0, 8.0
+NOISE_SAMPLING = 13
+FLICKER_STEP_S, FLICKER_MEMORY_STEPS = 0.45, 32
+MAX_FLICKERING_SHARE = 1 / 3
+USUAL_AFTER_S = 5.0
+MAX_HOLD_FACTOR = 30
 
-class _Tolerance(NamedTuple):
-    """Grows with the camera's noise: the median cell's change, in levels of 255."""
-
-    least: float
-    per_noise: float
-    most: float
-
-    def allows(self, change: float, noise: float) -> bool:
-        return bool(change <= min(max(self.per_noise * noise, self.least), self.most))
-
-
-_CELL = _Tolerance(least=12, per_noise=11, most=40)
-# Sensor noise alone moves an 8-bit MobileNet's probabilities this far.
-_PROBABILITY = _Tolerance(least=0.3, per_noise=0.5, most=0.5)
-
-
-class Scene:
-    """What the model saw of a frame, and what it made of it."""
-
-    def __init__(self, prepared: Image, probabilities: NDArray[np.float32]) -> None:
-        self._prepared = prepared
-        self._probabilities = probabilities
-
-    def is_like(self, earlier: "Scene") -> bool:
-        """The cell that changed most decides, so a small object is not lost in an average."""
-        now, then = self._cells, earlier._cells
-        exposure = (now.mean() + 1) / (then.mean() + 1)
-        if not 1 / MAX_EXPOSURE_CHANGE < exposure < MAX_EXPOSURE_CHANGE:
-            return False
-        change = np.abs(now - np.minimum(then * exposure, 255)).ravel()
-        noise = float(np.partition(change, change.size // 2)[change.size // 2])
-        output_change = np.abs(self._probabilities - earlier._probabilities).max()
-        return _CELL.allows(change.max(), noise) and _PROBABILITY.allows(output_change, noise)
-
-    @cached_property
-    def _cells(self) -> NDArray[np.float32]:
-        cell_size = -(-max(self._prepared.size) // GRID)
-        return np.asarray(self._prepared.reduce(cell_size), np.float32)
+_FINE_CELLS = 3 * GRID[0] * GRID[1]
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-class RepeatGate(Generic[Held]):
-    """Holds the answer for the scene of the last offload. The answer may still be on its way.
+def cells_of(picture: Image.Image, region: Region | None = None) -> Cells:
+    """Averaging over each cell removes most of the sensor's noise. The picture is RGB."""
+    fine = picture.resize(GRID, Image.Resampling.BOX, region and region_box(region, picture.size))
+    levels = fine.tobytes() + fine.reduce(BLOCK_CELLS).tobytes()
+    return np.frombuffer(levels, np.uint8).astype(np.float32)
 
-    Frames are compared with that scene, not with each other, so slow change adds up.
+
+class Scene(Generic[Answer]):
+    """A view as it first appeared. Frames are compared with that, so slow change adds up."""
+
+    def __init__(self, cells: Cells, now_s: float, hold_s: float) -> None:
+        self.cells, self.since_s = cells, now_s
+        self.is_familiar = False
+        """Whether an earlier frame showed it too, if perhaps in another light."""
+        self.answer: Answer | None = None
+        self._answered_s, self._min_hold_s = now_s, hold_s
+
+    def remember(self, answer: Answer, now_s: float) -> None:
+        self.answer, self._answered_s = answer, now_s
+
+    def recall(self, now_s: float) -> Answer | None:
+        """An answer holds for as long as the scene had lasted, so checks grow ever rarer."""
+        hold_s = max(self._answered_s - self.since_s, self._min_hold_s)
+        # The wall clock can step backwards, as when a Pi first learns the time.
+        age_s = abs(now_s - self._answered_s)
+        return self.answer if age_s < min(hold_s, MAX_HOLD_FACTOR * self._min_hold_s) else None
+
+
+class Gate(Generic[Answer]):
+    """Tells which scene a frame shows: the usual one, the latest one, or a new one.
+
+    The cell that changed most decides, so a small object is not lost in an average. Each cell's
+    tolerance follows its own flicker.
     """
 
-    def __init__(self, max_age_s: float = MAX_AGE_S) -> None:
-        self._max_age_s = max_age_s
-        self._held: tuple[Scene, Held, float] | None = None
+    def __init__(self, hold_s: float) -> None:
+        self._hold_s = hold_s
+        self._usual: Scene[Answer] | None = None
+        self._latest: Scene[Answer] | None = None
+        self._earlier: tuple[Cells, float] | None = None
+        self._steps = 0
+        self._flicker = np.zeros(_FINE_CELLS + _FINE_CELLS // BLOCK_CELLS**2, np.float32)
+        self._tolerance = self._flicker + MIN_TOLERANCE
 
-    def remember(self, scene: Scene, answer: Held, now_s: float) -> None:
-        self._held = (scene, answer, now_s)
+    def see(self, cells: Cells, now_s: float) -> Scene[Answer]:
+        for scene in filter(None, (self._usual, self._latest)):
+            change = _change(cells, scene.cells)
+            if change is not None and (change <= self._tolerance).all():
+                scene.is_familiar = True
+                break
+        else:
+            scene = self._latest = Scene(cells, now_s, self._hold_s)
+            scene.is_familiar = self._usual is not None and self._is_relit(cells, self._usual.cells)
+        if scene is self._latest and abs(now_s - scene.since_s) >= USUAL_AFTER_S:
+            self._usual, self._latest = scene, None
+        self._learn_flicker(cells, now_s)
+        return scene
 
-    def recall(self, scene: Scene, now_s: float) -> Held | None:
-        if self._held is None:
-            return None
-        earlier, answer, since_s = self._held
-        # The wall clock can step backwards, as when a Pi first learns the time.
-        return answer if abs(now_s - since_s) < self._max_age_s and scene.is_like(earlier) else None
+    def _is_relit(self, now: Cells, then: Cells) -> bool:
+        """At night a camera sees the same view darker, and in grey."""
+        now, then, tolerance = (
+            each.reshape(-1, 3) @ _LUMA for each in (now, then, self._tolerance)
+        )
+        return bool((np.abs(now - then * (now.sum() / (then.sum() + 1))) <= tolerance).all())
 
-    def forget(self, answer: Held) -> None:
-        """Drop this answer. A later scene's is kept."""
-        if self._held and self._held[1] is answer:
-            self._held = None
+    def _learn_flicker(self, cells: Cells, now_s: float) -> None:
+        """Steps are of time, not of frames, so that leaves look alike at any frame rate."""
+        if self._earlier and self._steps and abs(now_s - self._earlier[1]) < FLICKER_STEP_S:
+            return
+        change = _change(cells, self._earlier[0]) if self._earlier else None
+        self._earlier = cells, now_s
+        if change is None:
+            return
+        if np.count_nonzero(change > MIN_TOLERANCE) > MAX_FLICKERING_SHARE * change.size:
+            return
+        self._steps = min(self._steps + 1, FLICKER_MEMORY_STEPS)
+        # Capped, so that a visitor who passes once teaches little.
+        self._flicker += (np.minimum(change, self._tolerance) - self._flicker) / self._steps
+        # A few steps say little about one cell, but the cells together show the sensor's noise.
+        noise = float(np.median(self._flicker[::NOISE_SAMPLING]))
+        least = max(TOLERANCE_PER_NOISE * noise, MIN_TOLERANCE)
+        self._tolerance = np.maximum(TOLERANCE_PER_FLICKER * self._flicker, least)
+        blocks = self._tolerance[_FINE_CELLS:]
+        np.minimum(blocks, MAX_BLOCK_TOLERANCE, out=blocks)
+
+
+def _change(now: Cells, then: Cells) -> Cells | None:
+    """Each cell's change, apart from the exposure's. None if the light has changed too much."""
+    exposure = float(now[_FINE_CELLS:].mean() + 1) / float(then[_FINE_CELLS:].mean() + 1)
+    if not 1 / MAX_EXPOSURE_CHANGE < exposure < MAX_EXPOSURE_CHANGE:
+        return None
+    change: Cells = np.abs(now - np.minimum(then * exposure, 255))
+    return change

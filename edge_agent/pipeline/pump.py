@@ -24,7 +24,10 @@ class Stopped(Exception):
 
 
 class Pump:
-    """Hands observations on in the source's order, on the thread that calls `run`."""
+    """Hands observations on in the source's order, on the thread that calls `run`.
+
+    With `take_frame`, frames go there one at a time instead, since each depends on the last.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,9 @@ class Pump:
         deliver: Callable[[list[Observation]], None],
         should_stop: Callable[[], bool],
         threads: int,
+        take_frame: Callable[[Sample], None] | None = None,
     ) -> None:
+        self._take_frame = take_frame
         self._observe = observe
         self._deliver = deliver
         self._should_stop = should_stop
@@ -47,6 +52,9 @@ class Pump:
                 if type(sample.payload) is Row:
                     self._rows.append(sample)
                     self.catch_up(slack=ROWS_PER_BATCH - 1)
+                elif sample.is_frame and self._take_frame:
+                    self.catch_up()
+                    self._take_frame(sample)
                 elif (
                     self._threads == 1
                     or self._work_s < MIN_SHARED_WORK_S

@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from edge_agent.errors import SampleError
 from edge_agent.link.failure import LinkError
-from edge_agent.pipeline.decider import Decider, Offload
+from edge_agent.model.fit import ImageFit
+from edge_agent.model.images import Size, decode_picture
+from edge_agent.pipeline.decider import Decider, Look, Offload
 from edge_agent.pipeline.delivery import Delivery
+from edge_agent.pipeline.gate import GRID, Scene, cells_of
 from edge_agent.pipeline.local_model import LocalModel, Observation
-from edge_agent.records import Outcome
+from edge_agent.records import Outcome, Row, Sample
 
 if TYPE_CHECKING:  # Without a server, the HTTP library is never loaded.
     from edge_agent.link.client import Answer
@@ -26,9 +32,30 @@ class Router:
     link: Link | None
     delivery: Delivery
 
-    def route(self, observation: Observation, *, live: bool) -> None:
+    def route_frame(self, sample: Sample, *, live: bool) -> None:
+        """Take a frame through the gate, and through the model only if its scene needs a look."""
+        model, frame, fit = self.local_model, sample.payload, self.local_model.classifier.fit
+        assert fit and frame is not None and not isinstance(frame, Row)
+        try:
+            # One decode serves both, or a busy scene would cost half as much again.
+            decoded = decode_picture(frame, fit.region, partial(_needed_size, fit))
+        except SampleError as error:
+            self.route(Observation(replace(sample, payload=None, error=str(error))), live=live)
+            return
+        step = self.decider.recall(sample, cells_of(decoded, fit.region))
+        if isinstance(step, list):
+            self.delivery.send(step)
+            return
+        (seen,) = model.revise([model.observe(replace(sample, payload=decoded))])
+        if seen.reading:
+            seen = replace(seen, sample=replace(seen.sample, payload=frame))
+        self.route(seen, step, live=live)
+
+    def route(
+        self, observation: Observation, scene: Scene[Look] | None = None, *, live: bool
+    ) -> None:
         """Get the sample its outcome, now or later. A `live` frame never waits for the link."""
-        step = self.decider.decide(observation)
+        step = self.decider.decide(observation, scene)
         if isinstance(step, Offload):
             assert self.link is not None
             self.link.submit(observation.sample, partial(self._end, step, live), live=live)
@@ -56,3 +83,10 @@ class Router:
     def _deliver(self, outcomes: list[Outcome]) -> None:
         self.delivery.send(outcomes)
         self.delivery.write_in_background()
+
+
+def _needed_size(fit: ImageFit, size: Size) -> Size:
+    """What serves the model, enlarged evenly if that would be too coarse for the gate."""
+    width, height = fit.scaled(size)
+    factor = max(GRID[0] / width, GRID[1] / height, 1)
+    return round(width * factor), round(height * factor)

@@ -1,5 +1,6 @@
-"""What happens by the clock: pacing the budget, and saving at a rate kind to an SD card."""
+"""What happens by the clock: pacing the budget, alerts, and saving at a rate kind to an SD card."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from edge_agent.learning.learner import Learner
 from edge_agent.learning.saved import pack
 from edge_agent.link.budget import Budget
 from edge_agent.pipeline.decider import Decider
+from edge_agent.pipeline.lookout import Lookout
 from edge_agent.pipeline.reporter import Reporter
 from edge_agent.storage.state import StateFolder
 
@@ -28,14 +30,16 @@ class Upkeep:
         budget: Budget,
         folder: StateFolder | None,
         reporter: Reporter,
+        lookout: Lookout,
         expected_samples: int | None,
         on_fatal: Callable[[Exception], None],
     ) -> None:
         self._decider, self._budget, self._folder = decider, budget, folder
-        self._reporter, self._on_fatal = reporter, on_fatal
+        self._reporter, self._lookout, self._on_fatal = reporter, lookout, on_fatal
         self._learner, self._answers_saved_s = learner, time.monotonic()
         self._answers_saved = learner.knowledge.answers if learner else 0
         self._samples_paced = self._samples_saved = decider.samples
+        self._repeats_paced = decider.repeats
         self._last_sample = None if expected_samples is None else decider.samples + expected_samples
         self._samples_per_pace = max((expected_samples or 100_000) // 100, 1)
         self._pacing = threading.Lock()
@@ -58,11 +62,15 @@ class Upkeep:
 
     def _pace(self) -> None:
         with self._pacing:
-            samples = self._decider.samples
-            left = None if self._last_sample is None else self._last_sample - samples
+            samples, repeats = self._decider.samples, self._decider.repeats
+            # The policy's share is of the samples that reach it, which repeats never do.
+            decided = samples - self._samples_paced - (repeats - self._repeats_paced)
+            left = None
+            if self._last_sample is not None:
+                left = math.ceil((self._last_sample - samples) * (1 - repeats / (samples + 1)))
             if self._budget.has_caps:
-                self._decider.pace(self._budget.pace(samples - self._samples_paced, left))
-            self._samples_paced = samples
+                self._decider.pace(self._budget.pace(max(decided, 0), left))
+            self._samples_paced, self._repeats_paced = samples, repeats
 
     def _save(self) -> None:
         if self._folder is None or self._decider.samples == self._samples_saved:
@@ -88,6 +96,7 @@ class Upkeep:
         try:
             while not self._closed.wait(TICK_S):
                 self._pace()
+                self._lookout.check()
                 if (now_s := time.monotonic()) >= save_at_s:
                     save_at_s = now_s + min(now_s - started_s, SAVE_INTERVAL_S)
                     self._save()

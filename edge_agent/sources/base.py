@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
-from edge_agent.errors import SampleError
-from edge_agent.records import Picture, Sample
+from edge_agent.records import Sample
 
 TICK_S = 0.25
 """The longest that a source waits without calling `idle`."""
@@ -30,6 +29,10 @@ class Source(AbstractContextManager["Source"]):
     @abstractmethod
     def __iter__(self) -> Iterator[Sample]: ...
 
+    def trouble(self) -> str | None:
+        """Why no samples have come for a while, if they should have. From any thread."""
+        return None
+
     def done(self, sample_id: str, *, written: bool = True) -> None:
         """Hear whether a picture's result was safely written. From any thread, in any order."""
 
@@ -38,14 +41,6 @@ class Source(AbstractContextManager["Source"]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def sample_from(sample_id: str, read: Callable[[], Picture]) -> Sample:
-    """A picture that cannot be read is a sample too, which holds the reason."""
-    try:
-        return Sample(sample_id, read())
-    except SampleError as error:
-        return Sample(sample_id, error=str(error))
 
 
 class FrameRate:

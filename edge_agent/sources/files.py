@@ -4,15 +4,14 @@ import logging
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Self
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.formats.escaping import name_as_id
-from edge_agent.model.images import IMAGE_SUFFIXES, open_picture
+from edge_agent.model.images import IMAGE_SUFFIXES, open_picture, taken_at_s
 from edge_agent.records import Sample
-from edge_agent.sources.base import Idle, Source, sample_from
+from edge_agent.sources.base import Idle, Source
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class ImageFiles(Source):
         require_readable(path)
         if path.suffix.lower() not in IMAGE_SUFFIXES:
             try:
-                open_picture(read_image(path))
+                open_picture(read_image(path)[0])
             except SampleError as error:
                 raise ConfigError(
                     f"{path} is not an image ({error}): if it is a video, give it its usual suffix"
@@ -60,7 +59,12 @@ class ImageFiles(Source):
 
     def __iter__(self) -> Iterator[Sample]:
         for name in self._names:
-            yield sample_from(name_as_id(name), partial(read_image, self._folder / name))
+            try:
+                content, time_s = read_image(self._folder / name)
+            except SampleError as error:
+                yield Sample(name_as_id(name), error=str(error))
+            else:
+                yield Sample(name_as_id(name), content, captured_at_s=time_s)
 
 
 def list_folder(folder: Path, idle: Idle) -> list[str]:
@@ -86,12 +90,15 @@ def require_readable(path: Path) -> None:
         raise ConfigError(f"cannot read the source {path}: {error.strerror}") from error
 
 
-def read_image(path: Path) -> bytes:
+def read_image(path: Path) -> tuple[bytes, float]:
+    """Its content, and the Unix time at which it was taken or else last written."""
     try:
         with path.open("rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > MAX_IMAGE_BYTES:
+            status = os.fstat(file.fileno())
+            if status.st_size > MAX_IMAGE_BYTES:
                 raise SampleError(IMAGE_TOO_LARGE)
-            return file.readall()
+            content = file.readall()
+            return content, taken_at_s(content) or status.st_mtime
     except OSError as error:
         raise SampleError(f"cannot read the file: {error.strerror}") from error
 

@@ -8,23 +8,23 @@ from contextlib import closing
 from datetime import UTC, datetime
 from typing import TypeAlias
 
-from msgspec.structs import replace
-
 from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import mask_secrets, printable
-from edge_agent.records import Picture, Sample
-from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source, sample_from
+from edge_agent.records import RawFrame, Sample
+from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source
 from edge_agent.system.logs import WarnOnce
 
 log = logging.getLogger(__name__)
 
 STALL_S = 10.0
+SILENT_S = 20.0
+"""A camera is in trouble once a picture is this late, which leaves time to reopen it."""
 FIRST_RETRY_S = 0.5
 LAST_RETRY_S = 15.0
 THREAD = "camera"
 
-Frame: TypeAlias = bytes | Callable[[], Picture]
-"""A JPEG, or a way to get the pixels, whose cost is paid only for frames that are taken."""
+Frame: TypeAlias = bytes | RawFrame
+"""It is decoded or converted only if it is taken."""
 Connection: TypeAlias = Generator[Frame | float | None, None, None]
 """Frames until the camera fails. It yields None whenever it has been waiting or got no frame.
 
@@ -55,6 +55,7 @@ class LiveSource(Source):
         # A Pi has no clock battery, so the time alone may repeat after a restart.
         self._run = os.urandom(4).hex()
         self._arrived = 0
+        self._due_s, self._why = time.monotonic(), ""
         self._newest: tuple[int, float, Frame] | None = None
         self._change = threading.Condition()
         self._closed = threading.Event()
@@ -77,6 +78,11 @@ class LiveSource(Source):
                 self._rate.take(time.monotonic())
                 yield self._sample(*newest)
 
+    def trouble(self) -> str | None:
+        if time.monotonic() < self._due_s + SILENT_S:
+            return None
+        return "No pictures from the camera" + (f": {self._why}" if self._why else "")
+
     def close(self) -> None:
         self._closed.set()
         # A read that FFmpeg has begun cannot be interrupted. It ends at its own time-out.
@@ -85,8 +91,7 @@ class LiveSource(Source):
     def _sample(self, number: int, arrived_at: float, frame: Frame) -> Sample:
         moment = f"{datetime.fromtimestamp(arrived_at, UTC):%Y%m%dT%H%M%S.%f}"[:-3]
         sample_id = f"{moment}Z-{self._run}-{number}"
-        sample = sample_from(sample_id, frame) if callable(frame) else Sample(sample_id, frame)
-        return replace(sample, captured_at_s=arrived_at)
+        return Sample(sample_id, frame, captured_at_s=arrived_at, is_frame=True)
 
     def _keep_reading(self) -> None:
         retry_s = FIRST_RETRY_S
@@ -97,7 +102,7 @@ class LiveSource(Source):
             except Exception as error:  # Whatever went wrong, this thread must try again.
                 if not self._closed.is_set():
                     # A refused password may follow a refused connection, so each reason is said.
-                    why = printable(mask_secrets(_reason(error))[:300])
+                    why = self._why = printable(mask_secrets(_reason(error))[:300])
                     message = "no pictures from the camera %s (%s): still trying"
                     self._warn(message, self._name, why, cause=why)
             if self._arrived > arrived_before:
@@ -117,6 +122,7 @@ class LiveSource(Source):
                         raise CameraError("it has stopped sending pictures")
                     continue
                 if isinstance(frame, float):
+                    self._due_s += frame
                     if self._closed.wait(frame):
                         return
                     last_frame_at = time.monotonic()
@@ -131,6 +137,7 @@ class LiveSource(Source):
     def _offer(self, frame: Frame) -> None:
         with self._change:
             self._arrived += 1
+            self._due_s, self._why = time.monotonic(), ""
             self.dropped += self._newest is not None
             self._newest = (self._arrived, time.time(), frame)
             self._change.notify()

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from PIL import Image
+
 from edge_agent.errors import ConfigError, SampleError, import_extra
 from edge_agent.formats.escaping import name_as_id
-from edge_agent.records import Sample
+from edge_agent.model.images import read_header
+from edge_agent.records import RawFrame, Sample
 from edge_agent.sources import live
-from edge_agent.sources.base import FrameRate, Idle, Source, sample_from
+from edge_agent.sources.base import FrameRate, Idle, Source
 from edge_agent.sources.live import CameraError, Connection, Frame, LoginRefused
 from edge_agent.sources.trust import Trust
 
 if TYPE_CHECKING:
     import av
     from av.container import InputContainer
-    from av.video.reformatter import VideoReformatter
-    from PIL.Image import Image
 else:
     av = import_extra("av", "camera", "reading a video, a USB camera or a network camera")
 
@@ -36,9 +39,36 @@ _ANY_METADATA: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
 _DEVICE_POLL_S = 0.01
+_LIMITED_RANGE = 1  # AVCOL_RANGE_MPEG. A JPEG decoder would take it for the full range.
 _NONBLOCK = "+4"  # AVFMT_FLAG_NONBLOCK, which has no name among FFmpeg's options.
 # By default FFmpeg studies a slow stream for longer than the time-out allows.
 _QUICK_START = {"formatprobesize": "32768", "fpsprobesize": "0", "analyzeduration": "1000000"}
+
+
+_this_thread = threading.local()
+
+
+class _DecodedFrame(RawFrame):
+    def __init__(self, frame: av.VideoFrame) -> None:
+        self._frame, self._rotation = frame, frame.rotation
+        self.size = self._turned((frame.width, frame.height))
+
+    def render(self, size: tuple[int, int]) -> Image.Image:
+        # Setting up a converter takes longer than using it, and it serves one thread at a time.
+        if not hasattr(_this_thread, "converter"):
+            _this_thread.converter = av.video.reformatter.VideoReformatter()
+        size = self._turned(size)
+        try:
+            (plane,) = _this_thread.converter.reformat(
+                self._frame, *size, "rgb24", interpolation="AREA"
+            ).planes
+        except av.FFmpegError as error:
+            raise SampleError(f"cannot convert the frame's colours: {error.strerror}") from None
+        picture = Image.frombuffer("RGB", size, plane, "raw", "RGB", plane.line_size, 1)
+        return picture.rotate(self._rotation, expand=True) if self._rotation else picture
+
+    def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
+        return (size[1], size[0]) if self._rotation % 180 == 90 else size
 
 
 class VideoFile(Source):
@@ -64,38 +94,65 @@ class VideoFile(Source):
         self._own_fps = float(self._stream.average_rate or self._stream.guessed_rate or 25)
         frames = self._stream.frames or (self._container.duration or 0) / 1e6 * self._own_fps
         self.length = round(frames * min(1, (fps or self._own_fps) / self._own_fps)) or None
+        self._started_at_s = path.stat().st_mtime - frames / self._own_fps
+        with suppress(KeyError, ValueError):
+            created = datetime.fromisoformat(self._container.metadata["creation_time"])
+            self._started_at_s = created.timestamp()
 
     def __iter__(self) -> Iterator[Sample]:
-        converter = av.video.reformatter.VideoReformatter()
-        for index, frame in enumerate(self._frames()):
+        for index, (frame, offset_s) in enumerate(self._frames()):
             sample_id = f"{self._name}#{index + 1}"
+            offset_s = index / self._own_fps if offset_s is None else offset_s
             if isinstance(frame, str):
                 yield Sample(sample_id, error=f"the video is damaged here: {frame}")
-            elif self._rate.take(index / self._own_fps if frame.time is None else frame.time):
-                yield sample_from(sample_id, partial(_upright_rgb, frame, converter))
+            elif self._rate.take(offset_s):
+                time_s = self._started_at_s + offset_s
+                yield Sample(sample_id, frame, captured_at_s=time_s, is_frame=True)
             elif index % 10 == 0:
                 self._idle()
 
     def close(self) -> None:
         self._container.close()
 
-    def _frames(self) -> Iterator[av.VideoFrame | str]:
-        """Each frame, or what is wrong with it."""
+    def _frames(self) -> Iterator[tuple[Frame | str, float | None]]:
+        """Each frame, or what is wrong with it, and its seconds into the video."""
+        stays_encoded: bool | None = None
         try:
             for packet in self._container.demux(self._stream):
                 try:
-                    yield from ["a frame is cut short"] if packet.is_corrupt else packet.decode()
+                    if packet.is_corrupt:
+                        yield "a frame is cut short", None
+                    elif stays_encoded and packet.size:
+                        yield bytes(packet), self._offset_s(packet.pts)
+                    else:
+                        for frame in packet.decode():
+                            if stays_encoded is None:
+                                stays_encoded = _is_whole_jpeg(packet, frame)
+                            picture = bytes(packet) if stays_encoded else _DecodedFrame(frame)
+                            yield picture, self._offset_s(frame.pts)
                 except av.FFmpegError as error:
-                    yield str(error.strerror)
+                    yield str(error.strerror), None
         except av.FFmpegError as error:
-            yield str(error.strerror)
+            yield str(error.strerror), None
+
+    def _offset_s(self, timestamp: int | None) -> float | None:
+        start, unit_s = self._stream.start_time or 0, self._stream.time_base
+        return None if timestamp is None or unit_s is None else (timestamp - start) * float(unit_s)
+
+
+def _is_whole_jpeg(packet: av.Packet[Any], frame: av.VideoFrame) -> bool:
+    """Then it can be decoded at reduced size. Some MJPEG is interlaced, or turned by its file."""
+    with suppress(SampleError):
+        header = read_header(bytes(packet))
+        is_whole = header.format == "JPEG" and header.size == (frame.width, frame.height)
+        return is_whole and not frame.rotation and frame.color_range != _LIMITED_RANGE
+    return False
 
 
 def camera_frames(
     address: str, trust: Trust, fetch: Callable[..., Any] | None = None
 ) -> Connection:
     """One connection to a V4L2 device or a URL. `fetch` opens URLs in FFmpeg's place."""
-    converter = av.video.reformatter.VideoReformatter()
     is_device = address.startswith("/")
     try:
         with _open_device(address) if is_device else _open_url(address, trust, fetch) as container:
@@ -105,7 +162,7 @@ def camera_frames(
                     # Every stream is read, so that sound without pictures counts as a stall.
                     for packet in _copies(container) if is_device else container.demux():
                         if packet.stream is stream and packet.size:
-                            yield from _unpack(packet, converter)
+                            yield from _unpack(packet)
                         yield None
                     return
                 except BlockingIOError:
@@ -167,7 +224,7 @@ def _video_stream(container: InputContainer) -> av.VideoStream:
     return stream
 
 
-def _unpack(packet: av.Packet[Any], converter: VideoReformatter) -> Iterator[Frame]:
+def _unpack(packet: av.Packet[Any]) -> Iterator[Frame]:
     if packet.is_corrupt:
         return
     if packet.stream and packet.stream.codec_context.name == "mjpeg":
@@ -177,13 +234,4 @@ def _unpack(packet: av.Packet[Any], converter: VideoReformatter) -> Iterator[Fra
     with suppress(av.InvalidDataError):
         for frame in packet.decode():
             if not frame.is_corrupt:
-                yield partial(_upright_rgb, frame, converter)
-
-
-def _upright_rgb(frame: av.VideoFrame, converter: VideoReformatter) -> Image:
-    try:
-        frame = converter.reformat(frame, format="rgb24")
-    except av.FFmpegError as error:
-        raise SampleError(f"cannot convert the frame's colours: {error.strerror}") from None
-    picture: Image = frame.to_image()
-    return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
+                yield _DecodedFrame(frame)

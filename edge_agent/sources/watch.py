@@ -143,8 +143,9 @@ class WatchedFolder(Source):
         if stamp is None or is_second_name(path, [self._root]):
             return None
         try:
-            content = read_image(path)
-            sample, picture = Sample(sample_id, content), _whole_picture(content)
+            content, time_s = read_image(path)
+            sample = Sample(sample_id, content, captured_at_s=time_s)
+            picture = _whole_picture(content)
         except SampleError as error:
             content, sample, picture = b"", Sample(sample_id, error=str(error)), None
         if picture is None and (wait is None or wait.stamp != stamp):
