@@ -50,11 +50,16 @@ policy: always-local
 output: /var/log/edge-agent/results.jsonl
 # A trace for `edge-agent replay`.
 #record: /var/log/edge-agent/trace.csv
+# Each visit and each alert: in a file, and posted with the picture, as to ntfy.
+#events: /var/log/edge-agent/events.jsonl
+#webhook: https://ntfy.example.com/a-topic-that-nobody-can-guess
 # The status page. Any address but this one needs a token, which must not be the server's.
 #listen: 127.0.0.1:8080
 #page_token_file: page-token
 # A broker, such as Home Assistant's.
 #mqtt: mqtt://edge@homeassistant.local
 #mqtt_password_file: mqtt-password
+# Only visits and alerts. `changes` adds each change of answer, and `results` every result.
+#mqtt_send: events
 # Keep offloaded samples with the server's labels, to train on.
 #keep_dir: /var/lib/edge-agent/kept

@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from edge_agent import Agent
-from support.agents import ROWS, coat_agent, fill_folder, picture
+from support.agents import ROWS, clothes, coat_agent, fill_folder, picture
 from support.cameras import encode, needs_ffmpeg, plain
 from support.mock_server import MockServer, held, reply
 from support.servers import running_server
@@ -121,8 +121,10 @@ def test_an_unchanged_scene_shares_one_answer_but_never_a_fallback():
         assert [result.decided_by for result in results] == ["server"] + ["repeat"] * 8
         assert {result.label for result in results} == {"coat"}
         assert sum(result.cost for result in results) == 0.25
-        assert agent.classify(picture(1), live=True).decided_by == "server"
-        assert agent.classify(picture(1)).decided_by == "server"
+        (coat, *_), (other, *_) = (clothes()[0][clothes()[1] == side] for side in (True, False))
+        assert agent.classify(coat, live=True).reason == "visit"
+        assert agent.classify(other, live=True).decided_by == "server"
+        assert agent.classify(other).decided_by == "server"
     assert len(server.posts) == 4
 
 

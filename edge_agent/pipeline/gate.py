@@ -10,16 +10,16 @@ from edge_agent.model.images import Region, region_box
 
 Answer = TypeVar("Answer")
 Cells: TypeAlias = NDArray[np.float32]
-"""Mean levels of 255: those of a fine grid, then those of a coarse one."""
+"""The brightness and two colour differences of each cell of a fine grid, then of a coarse one."""
 
 GRID = (80, 60)
 BLOCK_CELLS = 10
 """The side of a coarse cell, in fine ones."""
 MAX_EXPOSURE_CHANGE = 1.25
-MIN_TOLERANCE = 12.0
+MIN_TOLERANCE = 9.0
 MAX_BLOCK_TOLERANCE = 16.0
 """Leaves that move hardly change a coarse cell, so something that passes them still shows."""
-TOLERANCE_PER_FLICKER, TOLERANCE_PER_NOISE = 6.0, 8.0
+TOLERANCE_PER_FLICKER, TOLERANCE_PER_NOISE = 6.0, 7.0
 NOISE_SAMPLING = 13
 FLICKER_STEP_S, FLICKER_MEMORY_STEPS = 0.45, 32
 MAX_FLICKERING_SHARE = 1 / 3
@@ -27,14 +27,18 @@ USUAL_AFTER_S = 5.0
 MAX_HOLD_FACTOR = 30
 
 _FINE_CELLS = 3 * GRID[0] * GRID[1]
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_ALL_CELLS = _FINE_CELLS + _FINE_CELLS // BLOCK_CELLS**2
+# Without its offset, colour scales with the light as brightness does.
+_GREY = np.resize(np.array([0, 128, 128], np.float32), _ALL_CELLS)
+_BRIGHTNESS, _COARSE_BRIGHTNESS = slice(0, None, 3), slice(_FINE_CELLS, None, 3)
 
 
 def cells_of(picture: Image.Image, region: Region | None = None) -> Cells:
-    """Averaging over each cell removes most of the sensor's noise. The picture is RGB."""
+    """Averaging over each cell removes most of the sensor's noise."""
     fine = picture.resize(GRID, Image.Resampling.BOX, region and region_box(region, picture.size))
+    fine = fine.convert("YCbCr")
     levels = fine.tobytes() + fine.reduce(BLOCK_CELLS).tobytes()
-    return np.frombuffer(levels, np.uint8).astype(np.float32)
+    return np.frombuffer(levels, np.uint8) - _GREY
 
 
 class Scene(Generic[Answer]):
@@ -71,7 +75,7 @@ class Gate(Generic[Answer]):
         self._latest: Scene[Answer] | None = None
         self._earlier: tuple[Cells, float] | None = None
         self._steps = 0
-        self._flicker = np.zeros(_FINE_CELLS + _FINE_CELLS // BLOCK_CELLS**2, np.float32)
+        self._flicker = np.zeros(_ALL_CELLS, np.float32)
         self._tolerance = self._flicker + MIN_TOLERANCE
 
     def see(self, cells: Cells, now_s: float) -> Scene[Answer]:
@@ -90,10 +94,9 @@ class Gate(Generic[Answer]):
 
     def _is_relit(self, now: Cells, then: Cells) -> bool:
         """At night a camera sees the same view darker, and in grey."""
-        now, then, tolerance = (
-            each.reshape(-1, 3) @ _LUMA for each in (now, then, self._tolerance)
-        )
-        return bool((np.abs(now - then * (now.sum() / (then.sum() + 1))) <= tolerance).all())
+        now, then = now[_BRIGHTNESS], then[_BRIGHTNESS]
+        change = np.abs(now - then * (now.sum() / (then.sum() + 1)))
+        return bool((change <= self._tolerance[_BRIGHTNESS]).all())
 
     def _learn_flicker(self, cells: Cells, now_s: float) -> None:
         """Steps are of time, not of frames, so that leaves look alike at any frame rate."""
@@ -103,13 +106,15 @@ class Gate(Generic[Answer]):
         self._earlier = cells, now_s
         if change is None:
             return
-        if np.count_nonzero(change > MIN_TOLERANCE) > MAX_FLICKERING_SHARE * change.size:
+        is_moving = change[_BRIGHTNESS] > MIN_TOLERANCE
+        if np.count_nonzero(is_moving) > MAX_FLICKERING_SHARE * is_moving.size:
             return
         self._steps = min(self._steps + 1, FLICKER_MEMORY_STEPS)
         # Capped, so that a visitor who passes once teaches little.
         self._flicker += (np.minimum(change, self._tolerance) - self._flicker) / self._steps
         # A few steps say little about one cell, but the cells together show the sensor's noise.
-        noise = float(np.median(self._flicker[::NOISE_SAMPLING]))
+        some = np.sort(self._flicker[_BRIGHTNESS][::NOISE_SAMPLING])
+        noise = float(some[some.size // 2])
         least = max(TOLERANCE_PER_NOISE * noise, MIN_TOLERANCE)
         self._tolerance = np.maximum(TOLERANCE_PER_FLICKER * self._flicker, least)
         blocks = self._tolerance[_FINE_CELLS:]
@@ -118,7 +123,7 @@ class Gate(Generic[Answer]):
 
 def _change(now: Cells, then: Cells) -> Cells | None:
     """Each cell's change, apart from the exposure's. None if the light has changed too much."""
-    exposure = float(now[_FINE_CELLS:].mean() + 1) / float(then[_FINE_CELLS:].mean() + 1)
+    exposure = float((now[_COARSE_BRIGHTNESS] + 1).sum() / (then[_COARSE_BRIGHTNESS] + 1).sum())
     if not 1 / MAX_EXPOSURE_CHANGE < exposure < MAX_EXPOSURE_CHANGE:
         return None
     change: Cells = np.abs(now - np.minimum(then * exposure, 255))

@@ -36,6 +36,8 @@ class PipedImages(Source):
     def __init__(self, path: Path | None, fps: float | None, idle: Idle) -> None:
         self._stream = ByteStream(path, idle)
         self._rate = FrameRate(fps)
+        # Only a camera has a rate. Other pipes may carry unrelated photos.
+        self._is_camera = fps is not None
 
     def __iter__(self) -> Iterator[Sample]:
         blocks, start = iter(self._stream), b""
@@ -52,7 +54,7 @@ class PipedImages(Source):
             if isinstance(frame, SampleError):
                 yield Sample(str(count), error=str(frame))
             elif self._rate.take(time.monotonic()):
-                yield Sample(str(count), frame)
+                yield Sample(str(count), frame, is_frame=self._is_camera)
             else:
                 self.dropped += 1
 

@@ -100,13 +100,15 @@ class VideoFile(Source):
             self._started_at_s = created.timestamp()
 
     def __iter__(self) -> Iterator[Sample]:
-        for index, (frame, offset_s) in enumerate(self._frames()):
+        first_s = None
+        for index, (frame, stamp_s) in enumerate(self._frames()):
             sample_id = f"{self._name}#{index + 1}"
-            offset_s = index / self._own_fps if offset_s is None else offset_s
+            stamp_s = index / self._own_fps if stamp_s is None else stamp_s
             if isinstance(frame, str):
                 yield Sample(sample_id, error=f"the video is damaged here: {frame}")
-            elif self._rate.take(offset_s):
-                time_s = self._started_at_s + offset_s
+            elif self._rate.take(stamp_s):
+                first_s = stamp_s if first_s is None else first_s
+                time_s = self._started_at_s + (stamp_s - first_s)
                 yield Sample(sample_id, frame, captured_at_s=time_s, is_frame=True)
             elif index % 10 == 0:
                 self._idle()
@@ -115,7 +117,7 @@ class VideoFile(Source):
         self._container.close()
 
     def _frames(self) -> Iterator[tuple[Frame | str, float | None]]:
-        """Each frame, or what is wrong with it, and its seconds into the video."""
+        """Each frame, or what is wrong with it, and its timestamp in seconds."""
         stays_encoded: bool | None = None
         try:
             for packet in self._container.demux(self._stream):
@@ -123,21 +125,21 @@ class VideoFile(Source):
                     if packet.is_corrupt:
                         yield "a frame is cut short", None
                     elif stays_encoded and packet.size:
-                        yield bytes(packet), self._offset_s(packet.pts)
+                        yield bytes(packet), _seconds(packet)
                     else:
                         for frame in packet.decode():
                             if stays_encoded is None:
                                 stays_encoded = _is_whole_jpeg(packet, frame)
                             picture = bytes(packet) if stays_encoded else _DecodedFrame(frame)
-                            yield picture, self._offset_s(frame.pts)
+                            yield picture, frame.time
                 except av.FFmpegError as error:
                     yield str(error.strerror), None
         except av.FFmpegError as error:
             yield str(error.strerror), None
 
-    def _offset_s(self, timestamp: int | None) -> float | None:
-        start, unit_s = self._stream.start_time or 0, self._stream.time_base
-        return None if timestamp is None or unit_s is None else (timestamp - start) * float(unit_s)
+
+def _seconds(packet: av.Packet[Any]) -> float | None:
+    return None if packet.pts is None else float(packet.pts * (packet.time_base or 0))
 
 
 def _is_whole_jpeg(packet: av.Packet[Any], frame: av.VideoFrame) -> bool:

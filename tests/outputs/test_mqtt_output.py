@@ -14,9 +14,10 @@ import trustme
 from edge_agent import Agent, ConfigError
 from edge_agent.config import Settings
 from edge_agent.outputs import mqtt
+from edge_agent.records import Alert
 from edge_agent.system import access
 from support.agents import start_agent
-from support.outcomes import classify_clothes, outcome
+from support.outcomes import classify_clothes, outcome, visit_started
 from support.waiting import wait_until
 
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -61,7 +62,9 @@ class Broker:
         client.loop_start()
         self.watchers.append(client)
         wait_until(lambda: ready)
-        return client, lambda end: [m.payload.decode() for m in messages if m.topic.endswith(end)]
+        return client, lambda end: [
+            m.payload.decode("latin-1") for m in messages if m.topic.endswith(end)
+        ]
 
 
 @pytest.fixture
@@ -103,6 +106,33 @@ def test_only_changes_of_answer(broker):
     assert heard("/config") == []
 
 
+def test_a_change_of_breed_is_no_change_in_a_binary_task(broker):
+    broker.start()
+    _, heard = broker.watch()
+    with publisher(broker.url, mqtt_send="changes") as output:
+        for n, label in enumerate(["patio", "barn", "coat", "lawn"]):
+            output.write(outcome(n, label))
+    wait_until(lambda: "offline" in heard("/availability"))
+    assert values(heard("/result"), "id") == ["0", "2", "3"]
+
+
+def test_only_events_with_the_picture_and_the_problems(broker):
+    broker.start()
+    _, heard = broker.watch()
+    with publisher(broker.url, mqtt_send="events") as output:
+        wait_until(lambda: heard("/problem") == ["{}"])
+        assert not output.wants(outcome())
+        output.write_event(visit_started())
+        for count, active in enumerate((True, False), 2):
+            output.write_event(Alert(time=2, problem="source", active=active, message="silent"))
+            wait_until(lambda count=count: len(heard("/problem")) == count)
+    wait_until(lambda: "offline" in heard("/availability"))
+    assert values(heard("/event"), "type") == ["visit_started", "alert", "alert"]
+    assert heard("/picture") == [visit_started().picture.decode("latin-1")]
+    assert heard("/problem") == ["{}", '{"source":"silent"}', "{}"]
+    assert values(heard("/answer"), "positive") == [True]
+
+
 def test_discovery_returns_when_home_assistant_does(broker):
     broker.start()
     client, heard = broker.watch()
@@ -119,8 +149,8 @@ def test_discovery_returns_when_home_assistant_does(broker):
         "yard/availability",
     )
     parts = config["components"].values()
-    assert {part["platform"] for part in parts} == {"sensor", "binary_sensor"}
-    assert len({part["unique_id"] for part in parts}) == 2
+    assert {part["platform"] for part in parts} == {"sensor", "binary_sensor", "image"}
+    assert len({part["unique_id"] for part in parts}) == 4
 
 
 def test_it_starts_without_a_broker_and_outlives_a_restart(broker, caplog):
@@ -210,18 +240,22 @@ def test_bad_settings_are_refused_without_the_password(options):
 
 
 @pytest.mark.parametrize("is_remote", [True, False])
-def test_a_broker_beyond_the_local_network_is_within_the_budget(broker, monkeypatch, is_remote):
+def test_a_broker_beyond_the_local_network_is_within_the_budget(
+    broker, monkeypatch, tmp_path, is_remote
+):
     if is_remote:
         monkeypatch.setattr(access, "LOCAL_NETWORKS", ())
     broker.start()
     _, heard = broker.watch()
     options = {"policy": "always-local", "mqtt": broker.url, "budget": "60kB/day"}
-    with Agent(model="fashion-small", **options) as agent:
+    with Agent(model="fashion-small", events=tmp_path / "events", **options) as agent:
         wait_until(lambda: heard("/availability"))
         classify_clothes(agent, 300)
     wait_until(lambda: "offline" in heard("/availability"))
     used, lost = agent.status()["budget"][0]["used"], agent.status()["dropped_results"]["mqtt"]
-    assert len(heard("/result")) + lost == 300
+    visits = [k for k in values((tmp_path / "events").open(), "type") if k != "alert"]
+    told = [kind for kind in values(heard("/event"), "type") if kind != "alert"]
+    assert len(heard("/result")) + len(told) + lost == 300 + len(visits)
     if is_remote:
         assert lost and 0 < len("".join(heard(""))) < used <= 60_000
     else:

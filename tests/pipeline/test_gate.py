@@ -2,70 +2,104 @@ import io
 
 import numpy as np
 import pytest
+from matplotlib.cbook import get_sample_data
 from PIL import Image
 
-from edge_agent.config import ModelSettings
-from edge_agent.model.classifier import load_classifier
-from edge_agent.pipeline.gate import RepeatGate, Scene
+from edge_agent.model.images import open_picture
+from edge_agent.pipeline.gate import Gate, cells_of
+
+with get_sample_data("grace_hopper.jpg") as file:
+    VIEW = np.asarray(Image.open(file).resize((320, 240)), np.float32)
 
 
-def scene(level=100, probability=0.5, mode="RGB"):
-    prepared = Image.new("L", (96, 96), level).convert(mode)
-    return Scene(prepared, np.float32([probability, 1 - probability]))
+class Camera:
+    """Shows a gate two noisy JPEG frames a second."""
+
+    def __init__(self, noise=2, region=None):
+        self.gate, self.now_s, self.region = Gate(10), 0.0, region
+        self.noise = np.random.default_rng(0).normal(0, noise, (11, *VIEW.shape))
+
+    def show(self, view):
+        self.now_s += 0.5
+        pixels = view + self.noise[int(2 * self.now_s) % len(self.noise)]
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "JPEG")
+        return self.gate.see(cells_of(open_picture(file.getvalue()), self.region), self.now_s)
+
+    def settle(self, views):
+        return [self.show(view) for view in views][-1]
 
 
-@pytest.mark.parametrize("mode", ["RGB", "L"])
-def test_an_answer_is_repeated_for_ten_seconds(mode):
-    gate = RepeatGate()
-    assert gate.recall(scene(mode=mode), 0) is None
-    gate.remember(scene(mode=mode), "cat", 5)
-    assert [gate.recall(scene(103, 0.55, mode), now) for now in (5, 14.9, 15)] == ["cat"] * 2 + [
-        None
-    ]
+def with_spot(view, top, left, side=6, contrast=80):
+    view = view.copy()
+    spot = view[top : top + side, left : left + side]
+    spot += contrast if spot.mean() < 128 else -contrast
+    return view
 
 
-def test_an_age_of_zero_repeats_nothing():
-    gate = RepeatGate(0)
-    gate.remember(scene(), "cat", 5)
-    assert gate.recall(scene(), 5) is None
+def with_leaves(count):
+    for down, across in np.random.default_rng(1).integers(0, 3, (count, 2)):
+        view = VIEW.copy()
+        view[60:140, 120:200] = VIEW[60 + down : 140 + down, 120 + across : 200 + across]
+        yield view
 
 
-def test_a_change_of_either_picture_or_output_ends_it():
-    assert not scene(130).is_like(scene())
-    assert not scene(probability=0.9).is_like(scene())
-    red, green = (Image.new("RGB", (96, 96), colour) for colour in ("red", "lime"))
-    assert not Scene(red, np.ones(1)).is_like(Scene(green, np.ones(1)))
-
-
-def test_a_late_failure_does_not_forget_a_newer_scene():
-    gate, old, new = RepeatGate(), ["pending"], ["pending"]
-    gate.remember(scene(), old, 0)
-    gate.remember(scene(), new, 1)
-    gate.forget(old)
-    assert gate.recall(scene(), 2) is new
-    gate.forget(new)
-    assert gate.recall(scene(), 2) is None
+def test_an_unchanged_scene_is_looked_at_ever_more_rarely():
+    gate, cells, looks_s = Gate(10), cells_of(Image.new("RGB", (8, 8))), []
+    for now_s in range(1000):
+        if not (scene := gate.see(cells, now_s)).recall(now_s):
+            scene.remember("empty", now_s)
+            looks_s.append(now_s)
+    assert looks_s == [0, 10, 20, 40, 80, 160, 320, 620, 920]
 
 
 @pytest.mark.parametrize("noise", [2, 12])
-def test_a_noisy_photo_is_a_repeat_until_something_small_enters_it(noise):
-    from matplotlib.cbook import get_sample_data
+def test_noise_and_the_exposure_are_no_change_but_a_small_object_is(noise):
+    camera = Camera(noise)
+    usual = camera.settle([VIEW] * 15)
+    assert all(camera.show(VIEW * light) is usual for light in [0.98, 1.02] * 10)
+    for top, left in np.random.default_rng(0).integers(0, 230, (10, 2)):
+        assert camera.show(with_spot(VIEW, top, left)) is not usual
+        assert camera.show(VIEW) is usual
 
-    model, random = load_classifier(ModelSettings(model="mobilenet-v2")), np.random.default_rng(0)
-    with get_sample_data("grace_hopper.jpg") as file:
-        view = np.asarray(Image.open(file).resize((320, 240)), np.float32)
 
-    def see(view):
-        pixels = view * random.uniform(0.98, 1.02) + random.normal(0, noise, view.shape)
-        file = io.BytesIO()
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, "JPEG")
-        prepared = model.prepare(file.getvalue())
-        return Scene(prepared, model.classify_prepared(prepared))
+def test_light_that_fades_to_half_takes_only_a_few_looks():
+    camera = Camera()
+    assert len({camera.show(VIEW * light) for light in np.linspace(1, 0.5, 200)}) <= 8
 
-    first = see(view)
-    assert all(see(view).is_like(first) for _ in range(25))
-    for top, left in random.integers(0, 230, (10, 2)):
-        entered = view.copy()
-        spot = entered[top : top + 10, left : left + 10]
-        spot += 80 if spot.mean() < 128 else -80
-        assert not see(entered).is_like(first)
+
+def test_what_creeps_in_adds_up():
+    camera = Camera()
+    usual = camera.settle([VIEW] * 15)
+    assert camera.settle(with_spot(VIEW, 50, 50, 12, n / 4) for n in range(120)) is not usual
+
+
+def test_leaves_are_learned_and_hide_neither_the_rest_nor_something_large():
+    camera, views = Camera(), list(with_leaves(100))
+    usual = camera.settle(views[:60])
+    assert sum(camera.show(view) is usual for view in views[60:]) >= 38
+    assert camera.show(with_spot(views[0], 200, 20)) is not usual
+    assert camera.show(with_spot(views[0], 80, 120, side=40)) is not usual
+
+
+def test_a_picture_that_always_changes_does_not_blind_it():
+    camera = Camera()
+    scenes = [camera.show(np.roll(VIEW, 9 * step, axis=1)) for step in range(35)]
+    assert len(set(scenes)) == 35
+    assert camera.show(VIEW) is not camera.show(with_spot(VIEW, 100, 100))
+
+
+def test_nightfall_is_the_same_view_in_another_light():
+    camera = Camera()
+    day = camera.settle([VIEW] * 15)
+    dark = 0.4 * np.asarray(Image.fromarray(np.uint8(VIEW)).convert("L").convert("RGB"))
+    assert not camera.show(with_spot(dark, 50, 50, side=40)).is_familiar
+    night = camera.show(dark)
+    assert night is not day and night.is_familiar
+    assert camera.settle([dark] * 10) is night
+
+
+def test_colour_counts_and_only_within_the_region():
+    red, green = (np.broadcast_to(colour, VIEW.shape) for colour in ([200, 0, 0], [0, 200, 0]))
+    camera = Camera(region=(0.5, 0, 1, 1))
+    assert camera.show(red) is not camera.show(green)
+    assert camera.show(VIEW) is camera.show(with_spot(VIEW, 50, 50, side=40))

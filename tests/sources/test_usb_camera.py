@@ -11,6 +11,7 @@ import support
 # The first frame is taken only after the unplugging has been logged, so after the device closed.
 VIEWER = """
 import logging, threading
+from edge_agent.model.images import open_picture
 from edge_agent.sources import live, open_source
 
 unplugged, plugged = threading.Event(), threading.Event()
@@ -27,7 +28,7 @@ live.FIRST_RETRY_S = 0.01
 with open_source("/dev/v4l/by-id/stand-in") as source:
     unplugged.wait()
     for sample in source:
-        print(max(sample.payload.getpixel((0, 0))))
+        print(max(open_picture(sample.payload).getpixel((0, 0))))
         if plugged.is_set():
             break
         plugged.set()

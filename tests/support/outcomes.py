@@ -3,12 +3,19 @@
 import itertools
 
 from edge_agent.commands.demo.samples import DemoSamples
-from edge_agent.records import Outcome, Result, Sample
+from edge_agent.records import Outcome, Result, Sample, VisitStarted
+from support.sampling import picture
 
 
 def outcome(sample_id="a", label="coat", payload=None, decided_by="server"):
     result = Result(str(sample_id), label, label == "coat", decided_by, "uncertain", label, 99, 0.1)
     return Outcome(Sample(str(sample_id), payload), result, server_label=label)
+
+
+def visit_started(label="coat"):
+    return VisitStarted(
+        time=1.5, visit=7, label=label, decided_by="server", id="b", first="a", picture=picture()
+    )
 
 
 def classify_clothes(agent, count):
