@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
-from edge_agent.events.visits import MAX_GAP_S, Visits
+from edge_agent.events.visits import MAX_GAP_S
 from edge_agent.formats.options import load_settings
 from edge_agent.learning.saved import unpack
 from edge_agent.link.budget import Budget, parse_cap
@@ -207,10 +207,8 @@ class Agent:
         self._delivery = resources.enter_context(closing(Delivery(self._fail, classifier.region)))
         # A slow camera's frames are still one spell.
         max_gap_s = max(MAX_GAP_S, 3 / (settings.fps or 1))
-        # Following visits would slow a table's rows, so they wait to be asked for.
-        has_visits = classifier.features is None or settings.has_events
-        visits = Visits(max_gap_s) if has_visits else None
-        decider = Decider(policy, ledger, settings.repeat_seconds, visits, self._delivery.tell)
+        tell = self._delivery.tell if settings.has_events else None
+        decider = Decider(policy, ledger, settings.repeat_seconds, max_gap_s, tell)
         resources.callback(decider.end_visit)
         self._link = None
         if settings.offloads:

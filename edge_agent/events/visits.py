@@ -131,7 +131,8 @@ class Visits:
 
     def _shows_visitor(self, seen: Sighting, step_s: float) -> bool:
         if seen.result.positive is not None:
-            return seen.result.positive
+            # A dear miss makes mere doubt positive, but doubt about a known view is no arrival.
+            return seen.result.positive and (seen.chance >= 0.5 or not seen.is_familiar)
         # A second look can give an unchanged scene another name, though nothing has come.
         is_renamed = seen.is_familiar and self._visit is None
         is_usual = is_renamed or seen.result.label in self._usual

@@ -56,7 +56,7 @@ class Mqtt(Output):
         )
         self._unconfirmed: deque[tuple[Any, int]] = deque()
         self._unconfirmed_bytes = 0
-        self._last_answer: str | bool | None = None
+        self._last_answer: tuple[str | None, bool | None] | None = None
         self._problems: dict[str, str] = {}
         self._in_trouble = False
         self._closing = False
@@ -85,7 +85,8 @@ class Mqtt(Output):
 
     def write(self, outcome: Outcome) -> None:
         result = outcome.result
-        answer = result.label if result.positive is None else result.positive
+        is_by_side = self._sends == "changes" and result.positive is not None
+        answer = (None if is_by_side else result.label, result.positive)
         changed = result.error is None and answer != self._last_answer
         if self._sends == "changes" and not changed:
             return

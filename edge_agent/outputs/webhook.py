@@ -93,7 +93,7 @@ class Webhook(Output):
                 raise _Refused("the budget cannot cover it")
             try:
                 status, has_paid = self._post(query, body), False
-            except requests.RequestException as error:
+            except (OSError, urllib3.exceptions.HTTPError) as error:
                 # One payment covers the tries until one connects, so an outage drains no budget.
                 has_paid = any(isinstance(a, urllib3.exceptions.MaxRetryError) for a in error.args)
                 # The error's own words would quote the URL.

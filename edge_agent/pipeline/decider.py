@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from edge_agent.events.order import InOrder
-from edge_agent.events.visits import Sighting, Visits
+from edge_agent.events.visits import MAX_GAP_S, Sighting, Visits
 from edge_agent.pipeline.gate import Cells, Gate, Scene
 from edge_agent.pipeline.local_model import Observation
 from edge_agent.policy import Decision, Policy
@@ -51,7 +51,8 @@ class Decider:
     """Owns the policy, the gate, the visits and the ledger. Every sample gets exactly one outcome.
 
     Any thread may call it. No call waits for anything but another's arithmetic. `tell` is given
-    each visit's events in their order, under the lock, so it must not block.
+    each visit's events in their order, under the lock, so it must not block. Without it, only
+    frames are followed, since their visits spare offloads.
     """
 
     def __init__(
@@ -59,15 +60,16 @@ class Decider:
         policy: Policy,
         ledger: Ledger,
         repeat_s: float,
-        visits: Visits | None = None,
-        tell: Callable[[list[Event]], None] = lambda events: None,
+        max_gap_s: float = MAX_GAP_S,
+        tell: Callable[[list[Event]], None] | None = None,
     ) -> None:
         begin_period(ledger, policy.name, policy.costs)
         self._lock = threading.Lock()
         self._policy = policy
         self._ledger = ledger
         self._gate: Gate[Look] = Gate(repeat_s)
-        self._visits, self._order, self._tell = visits, InOrder(), tell
+        self._visits, self._order = Visits(max_gap_s), InOrder()
+        self._tell, self._follows_all = tell or (lambda events: None), tell is not None
 
     @property
     def samples(self) -> int:
@@ -154,8 +156,7 @@ class Decider:
     def end_visit(self) -> None:
         """Hear that the source has ended, or has gone quiet."""
         with self._lock:
-            if self._visits:
-                self._tell(self._visits.end())
+            self._tell(self._visits.end())
 
     def pace(self, share: float | None) -> None:
         """Tell the policy what share of the coming samples the budget allows it to offload."""
@@ -172,13 +173,13 @@ class Decider:
         return Snapshot(msgspec.msgpack.decode(packed, type=Ledger), report, state)
 
     def _expect(self, sample: Sample) -> None:
-        if self._visits:
+        if self._follows_all or sample.is_frame:
             self._order.expect(sample.sequence)
 
     def _visitors_verdict(self, reading: Reading, now_s: float) -> Verdict | None:
         costs = self._policy.costs
         side = costs.says_positive(_chance(reading)) if costs.binary else None
-        shared = self._visits and self._visits.settled_answer(reading.local_label, side, now_s)
+        shared = self._visits.settled_answer(reading.local_label, side, now_s)
         return Verdict(shared.label or "", shared.positive) if shared else None
 
     def _local_verdict(self, reading: Reading, decision: Decision) -> Verdict:
@@ -203,7 +204,7 @@ class Decider:
         target = answer.target if decision else None
         outcome = Outcome(sample, result, decision, target, cost, plain=reading.plain)
         self._ledger.add(outcome)
-        if self._visits:
+        if self._follows_all or sample.is_frame:
             for seen in self._order.add(sample.sequence, _sighting(outcome, look, answer)):
                 self._tell(self._visits.add(seen))
         return outcome

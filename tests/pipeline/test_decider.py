@@ -3,7 +3,6 @@ import random
 import pytest
 from PIL import Image
 
-from edge_agent.events.visits import Visits
 from edge_agent.pipeline.decider import Decider, Offload
 from edge_agent.pipeline.gate import cells_of
 from edge_agent.pipeline.local_model import Observation
@@ -112,7 +111,7 @@ def test_every_sample_gets_one_outcome_in_whatever_order_offloads_end(seed):
 
 def test_a_settled_visit_is_checked_ever_more_rarely_and_a_doubter_at_once():
     policy = make_policy("always-offload", Costs.for_binary())
-    decider, asked_s = Decider(policy, Ledger(), 10, Visits()), []
+    decider, asked_s = Decider(policy, Ledger(), 10), []
     for at_s, level in enumerate([200] * 15 + [20]):
         step = film(decider, seen(str(at_s), level, at_s), shade=(20, 60, 180)[at_s % 3])
         if isinstance(step, Offload):
@@ -132,7 +131,7 @@ def test_answers_in_any_order_give_the_same_visits(seed):
 
     def events_for(order):
         events, policy = [], make_policy("always-offload", Costs.for_binary())
-        decider = Decider(policy, Ledger(), 10, Visits(), events.extend)
+        decider = Decider(policy, Ledger(), 10, tell=events.extend)
         offloads = [decider.decide(frame) for frame in frames]
         for n in order:
             decider.settle(offloads[n], verdicts[n], 0.1)
