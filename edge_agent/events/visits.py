@@ -130,9 +130,11 @@ class Visits:
         return asked if agrees and abs(now_s - asked_s) < hold_s else None
 
     def _shows_visitor(self, seen: Sighting, step_s: float) -> bool:
+        if seen.result.positive and seen.is_familiar:
+            # Nothing has come, so this takes more than the doubt that a dear miss makes positive.
+            return seen.chance >= 0.5 and (seen.result.decided_by == "server" or bool(self._visit))
         if seen.result.positive is not None:
-            # A dear miss makes mere doubt positive, but doubt about a known view is no arrival.
-            return seen.result.positive and (seen.chance >= 0.5 or not seen.is_familiar)
+            return seen.result.positive
         # A second look can give an unchanged scene another name, though nothing has come.
         is_renamed = seen.is_familiar and self._visit is None
         is_usual = is_renamed or seen.result.label in self._usual

@@ -11,6 +11,7 @@ ANSWERS = {
     "d": ("basset", "local", 0.9),
     "?": ("basset", "local", 0.15),
     "~": ("basset", "server", 0.15),
+    "b": ("basset", "local", 0.9),
     ".": ("patio", "local", 0.01),
     "n": ("prison", "server", 0.01),
 }
@@ -19,7 +20,7 @@ ANSWERS = {
 def sighting(number, mark, step_s=0.5, binary=True, is_frame=True):
     label, decided_by, chance = ANSWERS[mark]
     result = Result(str(number), label, mark not in ".n" if binary else None, decided_by)
-    return Sighting(result, number * step_s, chance, is_frame, mark in "n~", mark.encode())
+    return Sighting(result, number * step_s, chance, is_frame, mark in "n~b", mark.encode())
 
 
 def events_of(marks, **options):
@@ -62,6 +63,10 @@ def test_the_device_alone_needs_about_a_second_at_any_frame_rate(fps):
 
 def test_doubt_about_a_known_view_neither_starts_a_visit_nor_keeps_one_open():
     assert spells("." + "~" * 50 + "D" + "~" * 50 + "D") == [(51, 51), (102, 102)]
+
+
+def test_the_devices_word_on_a_known_view_only_keeps_a_visit_open():
+    assert spells("." + "b" * 50 + "d" + "b" * 50) == [(51, 101)]
 
 
 def test_a_slow_camera_may_miss_a_frame():
