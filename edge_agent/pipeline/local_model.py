@@ -17,7 +17,6 @@ from edge_agent.model.classifier import load_classifier
 from edge_agent.model.features import row_features
 from edge_agent.model.outputs import Probabilities
 from edge_agent.model.task import Task, is_binary
-from edge_agent.pipeline.gate import Scene
 from edge_agent.records import Reading, Row, Sample
 
 
@@ -26,8 +25,6 @@ class Observation(Struct, frozen=True):
 
     sample: Sample
     reading: Reading | None = None
-    scene: Scene | None = None
-    """What the gate compares. Only a live frame has it."""
     probabilities: Probabilities | None = None
     features: Features | None = None
     """What the learner takes. A row's features are made later, for many rows at once."""
@@ -63,8 +60,8 @@ class LocalModel:
             sizes, rows = classifier.view_sizes(), bool(classifier.features)
             self.student = Student(self.task, sizes, rows=rows, own_classes=bool(chosen))
 
-    def observe(self, sample: Sample, live: bool = False) -> Observation:
-        payload, scene, features = sample.payload, None, None
+    def observe(self, sample: Sample) -> Observation:
+        payload, features = sample.payload, None
         if payload is None:
             return Observation(sample)
         try:
@@ -76,7 +73,6 @@ class LocalModel:
                     probabilities, finer, features = self.classifier.examine_prepared(prepared)
                 else:
                     probabilities = finer = self.classifier.classify_prepared(prepared)
-                scene = Scene(prepared, probabilities) if live else None
                 if self._squashes and prepared.mode == "RGB":
                     sample = replace(sample, squashed=prepared)
         except SampleError as error:
@@ -85,7 +81,7 @@ class LocalModel:
         if self._chosen:
             probabilities, finer = self._chosen.read(probabilities), self._chosen.read(finer)
         reading = self.task.read(probabilities, model_label)
-        return Observation(sample, reading, scene, finer, features)
+        return Observation(sample, reading, finer, features)
 
     def revise(self, observations: list[Observation]) -> list[Observation]:
         """The observations as the learner sees them now. Many at once take little longer."""
@@ -102,6 +98,6 @@ class LocalModel:
 
         def revision(seen: Observation) -> Observation:
             reading, question = next(revised)
-            return Observation(seen.sample, reading, seen.scene, question=question)
+            return Observation(seen.sample, reading, question=question)
 
         return [revision(each) if each.reading else each for each in observations]
