@@ -23,8 +23,8 @@ SLOTS = 120
 LEASE_SHARE = 0.02
 MAX_SAVED_UP_S = 7 * PERIODS_S["day"]
 """Unspent allowance carries over for this long, so that a weekly job gets its share."""
-BURST_SAMPLES = 100
-"""An endless source may spend what it has to spare within about this many samples."""
+BURST_SAMPLES = 20
+"""An endless source may spend what it has to spare within about this many samples: one visit."""
 
 _BYTE_UNITS = {"b": 1, "byte": 1, "bytes": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTE_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}

@@ -214,6 +214,14 @@ def test_without_a_state_a_run_has_the_whole_cap():
     assert spend_all(Budget([parse_cap("93/month")])) == 93
 
 
+def test_a_camera_with_large_offloads_is_not_paced_through_its_first_visits(machine):
+    budget = machine.budget("200MB/month")
+    for _ in range(50):
+        budget.claim(1, 40_000)
+        machine.wait(10)
+        assert budget.pace(3, None) is None
+
+
 def test_a_camera_can_spend_in_a_burst_and_is_then_paced(machine):
     budget = machine.budget("200MB/month")
     budget.claim(1, 20_000)
