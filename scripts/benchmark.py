@@ -1,14 +1,17 @@
 #!/usr/bin/env python3
 """Measure edge-agent on this machine, beside the stock recipe and the hardware's floor.
 
-With no arguments it takes about a minute, on the bundled MobileNetV2 and made-up photographs.
+With no arguments it takes a few minutes, on the bundled MobileNetV2 and made-up photographs.
+The video cases need ffmpeg and the `camera` extra, and those over RTSP need mediamtx.
 """
 
 import argparse
 import json
 import logging
+import shutil
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +37,7 @@ def main() -> int:
     for name in ("labels", "mean", "std"):
         parser.add_argument(f"--{name}", help="as for edge-agent")
     parser.add_argument("--images", type=Path, nargs="+", default=[], help="files or folders")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="from a fixed camera")
     parser.add_argument("--seconds", type=float, default=4, help="about how long each case takes")
     parser.add_argument("--rounds", type=int, default=100_000, help="for each policy; 100 or more")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures here")
@@ -77,7 +81,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     remote = ["--model", "fashion-small", "--labels", str(labels)]
     with (
         loopback_server([*remote, "--link-delay", str(ROUND_TRIP_S)], token=None) as url,
-        tqdm(total=len(frames) + 7, leave=False, disable=None) as progress,
+        tqdm(total=len(frames) + 8, leave=False, disable=None) as progress,
     ):
 
         def step(value: Any) -> Any:
@@ -91,6 +95,8 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         if offloading := step(pipeline.offload_case(frames["640 x 480"] + turned)):
             cases["640 x 480, 30% offloaded"] = offloading
         figures |= {"frames": cases, "stages": step(pipeline.stages(frames["1080p"]))}
+        if shutil.which("ffmpeg") and find_spec("av"):
+            figures["video"] = step(pipeline.video_cases(arguments.video, photos))
         figures["invoke_ms"] = pipeline.invoke_ms()
         figures["upload_bytes"] = pipeline.upload_bytes(frames["1080p"])
         figures["rows_per_s"] = {

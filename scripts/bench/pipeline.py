@@ -87,6 +87,15 @@ class Pipeline:
         }
         return _described(interleaved(contenders, len(files), rounds=1), mix, len(files))
 
+    def video_cases(self, given: Path | None, photos: list[Image]) -> dict[str, Any]:
+        """The learner is on, as it is for a user's camera, though it has had no answers."""
+        from bench import video
+
+        frames = round(25 * self._seconds)
+        given = given or video.film(self._scratch / "filmed.avi", photos, frames)
+        agent = partial(self._agent, base=self._options | {"learn": True}, **LOCAL_ONLY)
+        return dict(video.cases(given, frames, self._scratch, self._bare, self._form, agent))
+
     def rows_case(self) -> dict[str, Timing]:
         count = round(5000 * self._seconds)
         table = write_table(self._scratch / "rows.csv", count)

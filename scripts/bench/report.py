@@ -13,7 +13,8 @@ Figures = dict[str, Any]
 def tables(figures: Figures) -> str:
     machine = ", ".join(f"{name} {value}" for name, value in figures["machine"].items())
     parts = [machine, figures["model"]]
-    parts += (aligned([*rows(figures)]) for rows in (_frames, _learning, _stages, _decisions))
+    sections = (_frames, _video, _learning, _stages, _decisions)
+    parts += (aligned(table) for rows in sections if (table := [*rows(figures)]))
     return "\n\n".join([*parts, "\n".join(_others(figures))])
 
 
@@ -40,6 +41,19 @@ def _frames(figures: Figures) -> Iterator[list[str]]:
             f"{agent['cpu_ms'] / floor['cpu_ms']:.2f}x" if floor else "",
             *(f"{1000 / each['wall_ms']:.1f}" for each in (stock, agent)),
             f"{stock['wall_ms'] / agent['wall_ms']:.2f}x",
+        ]
+
+
+def _video(figures: Figures) -> Iterator[list[str]]:
+    if "video" in figures:
+        yield ["video", "CPU ms: stock", "floor", "agent", "stock/agent", "agent/floor"]
+    for name, case in figures.get("video", {}).items():
+        stock, floor, agent = taken = [case[who]["cpu_ms"] for who in ("stock", "floor", "agent")]
+        yield [
+            name,
+            *(f"{ms:.2f}" for ms in taken),
+            f"{stock / agent:.2f}x",
+            f"{agent / floor:.2f}x",
         ]
 
 
