@@ -68,6 +68,7 @@ class Decider:
         self._policy = policy
         self._ledger = ledger
         self._gate: Gate[Look] = Gate(repeat_s)
+        self._repeats_answers = repeat_s > 0
         self._visits, self._order = Visits(max_gap_s), InOrder()
         self._tell, self._follows_all = tell or (lambda events: None), tell is not None
 
@@ -85,6 +86,11 @@ class Decider:
     def is_backed_up(self) -> bool:
         """Whether so many answers wait behind an offload that a source which can wait should."""
         return self._order.is_half_full
+
+    def skips_gate(self) -> bool:
+        """Whether the next frame should go straight to the model. Ask once for each."""
+        with self._lock:
+            return self._gate.lets_through()
 
     def recall(self, sample: Sample, cells: Cells) -> list[Outcome] | Scene[Look]:
         """An unchanged frame's outcome, or else the scene to `decide` it with.
@@ -113,7 +119,8 @@ class Decider:
                 return [unread]
             self._expect(sample)
             look = Look(reading, scene is not None and scene.is_familiar)
-            if scene and (verdict := self._visitors_verdict(reading, sample.captured_at_s)):
+            may_share = self._repeats_answers and sample.is_frame
+            if may_share and (verdict := self._visitors_verdict(reading, sample.captured_at_s)):
                 return [self._outcome(sample, look, verdict, "repeat", "visit")]
             if advice := reading.advice:
                 decision = self._policy.decide_on_advice(reading.level, reading.predicted, advice)

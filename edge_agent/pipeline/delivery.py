@@ -57,6 +57,10 @@ class Delivery:
         """Leave events to be written. This never blocks."""
         self._events += events
 
+    @property
+    def has_events(self) -> bool:
+        return bool(self._events)
+
     def write(self) -> None:
         """Write all that was sent. Rows share a flush, which costs as much as classifying one."""
         with self._writing:

@@ -25,6 +25,7 @@ FLICKER_STEP_S, FLICKER_MEMORY_STEPS = 0.45, 32
 MAX_FLICKERING_SHARE = 1 / 3
 USUAL_AFTER_S = 5.0
 MAX_HOLD_FACTOR = 30
+BUSY_AFTER_FRAMES, BUSY_STRIDE_FRAMES = 30, 4
 
 _FINE_CELLS = 3 * GRID[0] * GRID[1]
 _ALL_CELLS = _FINE_CELLS + _FINE_CELLS // BLOCK_CELLS**2
@@ -74,15 +75,21 @@ class Gate(Generic[Answer]):
         self._usual: Scene[Answer] | None = None
         self._latest: Scene[Answer] | None = None
         self._earlier: tuple[Cells, float] | None = None
-        self._steps = 0
+        self._steps = self._changed_frames = 0
         self._flicker = np.zeros(_ALL_CELLS, np.float32)
         self._tolerance = self._flicker + MIN_TOLERANCE
+
+    def lets_through(self) -> bool:
+        """Whether to spare this frame the comparison, as most are while every one has changed."""
+        is_busy = self._changed_frames >= BUSY_AFTER_FRAMES
+        self._changed_frames += 1
+        return is_busy and self._changed_frames % BUSY_STRIDE_FRAMES != 0
 
     def see(self, cells: Cells, now_s: float) -> Scene[Answer]:
         for scene in filter(None, (self._usual, self._latest)):
             change = _change(cells, scene.cells)
             if change is not None and (change <= self._tolerance).all():
-                scene.is_familiar = True
+                scene.is_familiar, self._changed_frames = True, 0
                 break
         else:
             scene = self._latest = Scene(cells, now_s, self._hold_s)

@@ -35,7 +35,8 @@ class Lookout:
         for problem, message in troubles.items():
             if alert := self._alerts.update(problem, message, now_s):
                 delivery.tell([replace(alert, time=round(time.time(), 3))])
-        delivery.write_in_background()
+        if delivery.has_events:
+            delivery.write_in_background()
 
     def _link_trouble(self) -> str | None:
         status = self._router.link.status() if self._router.link else None

@@ -36,6 +36,9 @@ class Router:
         """Take a frame through the gate, and through the model only if its scene needs a look."""
         model, frame, fit = self.local_model, sample.payload, self.local_model.classifier.fit
         assert fit and frame is not None and not isinstance(frame, Row)
+        if self.decider.skips_gate():
+            self.route(model.revise([model.observe(sample)])[0], live=live)
+            return
         try:
             # One decode serves both, or a busy scene would cost half as much again.
             decoded = decode_picture(frame, fit.region, partial(_needed_size, fit))

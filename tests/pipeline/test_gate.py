@@ -88,6 +88,12 @@ def test_a_picture_that_always_changes_does_not_blind_it():
     assert camera.show(VIEW) is not camera.show(with_spot(VIEW, 100, 100))
 
 
+def test_it_rests_while_every_frame_changes_and_no_longer():
+    camera, views = Camera(), [np.roll(VIEW, 9 * step, axis=1) for step in range(1, 71)]
+    scenes = [None if camera.gate.lets_through() else camera.show(v) for v in views + [VIEW] * 20]
+    assert all(scenes[:30]) and scenes[30:70].count(None) == 30 and all(scenes[78:])
+
+
 def test_nightfall_is_the_same_view_in_another_light():
     camera = Camera()
     day = camera.settle([VIEW] * 15)
