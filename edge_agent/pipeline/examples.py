@@ -33,7 +33,7 @@ def learn_examples(model: LocalModel, root: Path) -> str:
     for name, path in _interleaved(chosen):
         systemd.notify("EXTEND_TIMEOUT_USEC=60000000")
         try:
-            content = read_image(path)
+            content, _ = read_image(path)
             digest = hashlib.sha256(name.encode() + b"\0" + content).hexdigest()[:16]
             if digest not in held and digest not in new:
                 seen = model.observe(Sample(digest, content))
