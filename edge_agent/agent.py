@@ -20,11 +20,11 @@ from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
 from edge_agent.events.visits import MAX_GAP_S
 from edge_agent.formats.options import load_settings
-from edge_agent.learning.saved import unpack
 from edge_agent.link.budget import Budget, parse_cap
 from edge_agent.outputs import open_outputs
 from edge_agent.outputs.base import Output
 from edge_agent.outputs.recent import Recent
+from edge_agent.pipeline.answer_saver import AnswerSaver
 from edge_agent.pipeline.callers import FutureResult, OpenCalls
 from edge_agent.pipeline.decider import Decider
 from edge_agent.pipeline.delivery import Delivery
@@ -35,6 +35,7 @@ from edge_agent.pipeline.own_classes import completed
 from edge_agent.pipeline.pump import Pump, Stopped
 from edge_agent.pipeline.reporter import Reporter
 from edge_agent.pipeline.router import Router
+from edge_agent.pipeline.study import Study
 from edge_agent.pipeline.upkeep import Upkeep
 from edge_agent.records import Result, Sample
 from edge_agent.sources import Source, open_source
@@ -198,9 +199,9 @@ class Agent:
 
         build = partial(settings.build_policy, settings.policy, costs, self.expected_samples)
         policy, ledger = (folder.restored(build), folder.ledger) if folder else (build(), Ledger())
-        learner = model.student.learner if model.student else None
-        if folder and learner:
-            folder.restore_answers(partial(unpack, learner=learner, identity=identity))
+        study, answers = resources.enter_context(closing(Study(self._fail))), None
+        if folder and model.student:
+            answers = AnswerSaver(model.student.learner, folder, study)
         budget = Budget(caps, folder.budget_store if folder else None)
         # Saving must follow the last result, though the parts that give results are built first.
         saving = resources.enter_context(ExitStack())
@@ -218,7 +219,7 @@ class Agent:
                 settings, classifier, model.task, budget, self._fail, self._keep_waiting
             )
             resources.callback(self._link.close, STOP_GRACE_S)
-        self._router = Router(model, decider, self._link, self._delivery)
+        self._router = Router(model, decider, self._link, self._delivery, study)
 
         recent = Recent(classifier.region, pictures=bool(settings.listen))
         if settings.listen or settings.state_dir:
@@ -236,7 +237,7 @@ class Agent:
         )
         self._upkeep = Upkeep(
             decider,
-            learner,
+            answers,
             budget,
             folder,
             self.reporter,
@@ -249,7 +250,7 @@ class Agent:
             self._link.fetch_info()
             self._raise_if_failed()
         if settings.examples:
-            log.info("%s", learn_examples(model, settings.examples))
+            log.info("%s", study.compute(partial(learn_examples, model, settings.examples)))
         claim = budget.claim_for_output if budget.caps_bytes else None
         for output in open_outputs(
             settings, classifier, claim, binary=costs.binary, live=self.live

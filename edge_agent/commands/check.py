@@ -28,6 +28,7 @@ from edge_agent.model.tflite import runtime_name
 from edge_agent.outputs.lines import refuse_unless_text
 from edge_agent.outputs.mqtt import make_client
 from edge_agent.outputs.training_set import FILE_MODE
+from edge_agent.outputs.webhook import Webhook
 from edge_agent.pipeline.examples import learn_examples
 from edge_agent.pipeline.local_model import LocalModel, Observation
 from edge_agent.pipeline.own_classes import completed
@@ -123,10 +124,14 @@ class Checkup:
             refuse_unless_text(settings.output)
         if settings.listen:
             page_access(settings)
+        if settings.events:
+            refuse_unless_text(settings.events, "--events")
+        if settings.webhook:
+            Webhook(settings.webhook)
         if settings.mqtt:
             make_client(settings)
         yield f"policy {settings.policy}"
-        for name in ("state_dir", "output", "record"):
+        for name in ("state_dir", "output", "record", "events"):
             if (path := getattr(settings, name)) and not _can_write(path, name == "state_dir"):
                 yield Caution(f"this user cannot write {path}: the agent must run as one who can")
         if settings.budget and not settings.state_dir:

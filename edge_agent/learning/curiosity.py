@@ -10,6 +10,7 @@ from edge_agent.learning.metric import Floats
 LESSON, FIRST_LESSON = 0.26, 0.3
 LESSON_FOR_OWN_CLASSES = 2.0
 """Answers count for so much more where the model may know nothing of the classes."""
+NOVEL_LESSON, USUAL_NOVELTY = 0.08, 0.5
 LESSON_BY_NOISE, LESSON_BY_NOVELTY = 0.2, 0.7
 AUDIT, AUDIT_FOR_STRANGERS, AUDIT_AFTER_CHANGE = 0.007, 0.3, 0.3
 AUDIT_BY_NOVELTY, AUDIT_BY_DRIFT = 0.45, 3.0
@@ -35,6 +36,12 @@ class Traffic(NamedTuple):
             )
             drift += (log_variance - usual - drift) / RECENT_SAMPLES
         return Traffic(samples, usual, drift)
+
+
+def first_lessons(novelty: Floats, answers: int) -> Floats:
+    """Per sample, what its answer saves however sure the forecast is, as the first of its kind."""
+    strangeness = np.maximum(novelty - USUAL_NOVELTY, 0)
+    return np.asarray(FIRST_LESSON / (1 + answers) + NOVEL_LESSON * strangeness, np.float32)
 
 
 def lesson_rates(novelty: Floats, noise: float, traffic: Traffic, answers: int) -> Floats:

@@ -66,7 +66,7 @@ class Forecast(NamedTuple):
     head_keys: list[Key]
     scores: Scores
     lesson_rates: Floats
-    first_lesson: float
+    first_lessons: Floats
     """An answer should save this many errors, and `lesson_rates` times the sample's doubt."""
     audit_rates: Floats
     server_error: float
@@ -151,7 +151,7 @@ class Learner:
             scores=scores,
             lesson_rates=lesson_rates
             * (curiosity.LESSON_FOR_OWN_CLASSES if self._expected else repeats),
-            first_lesson=curiosity.FIRST_LESSON / (1 + known.answers),
+            first_lessons=curiosity.first_lessons(scores.novelty, known.answers),
             audit_rates=curiosity.audit_rates(scores.novelty, strangers, traffic),
             server_error=calibration.slip_rate * float(1 - shares @ shares),
         )
@@ -236,8 +236,10 @@ class Learner:
 
 def _thinned(head: Head, staying: dict[int, Answer]) -> Head:
     """Readers may still hold the old head, so the new one gets a room of its own."""
-    thinner = Head(head.metric, np.empty_like(head.room))
-    return thinner.extended(head.room[list(staying)], list(staying.values()))
+    room = np.empty_like(head.room)
+    # Only this mode writes straight into the room, without a copy of megabytes.
+    samples = head.room.take(np.fromiter(staying, int), 0, room[: len(staying)], "clip")
+    return Head(head.metric, room).extended(samples, list(staying.values()))
 
 
 def _moved(examples: dict[int, str], staying: dict[int, Answer]) -> dict[int, str]:

@@ -105,7 +105,7 @@ class Student:
             chance = chances.max(axis=1)
             doubt, negatives = 1 - chance, _likeliest(keys, chances)
             positives = negatives
-        lessons = forecast.first_lesson + forecast.lesson_rates * doubt
+        lessons = forecast.first_lessons + forecast.lesson_rates * doubt
         figures = np.column_stack([chance.clip(0, 1), lessons, forecast.audit_rates]).tolist()
         readings = []
         for own, no, yes, (sure, lesson, audit_rate) in zip(

@@ -14,7 +14,7 @@ from edge_agent.records import Row, Sample
 # Handing less than this to another thread costs more than it saves.
 MIN_SHARED_WORK_S = 0.0004
 # Taking rows through one stage at a time keeps its code in the cache, which saves a quarter.
-ROWS_PER_BATCH = 32
+ROWS_PER_BATCH = 64
 MAX_SHARED_BYTES = 64_000_000
 """A picture that takes more memory than this is decoded alone."""
 

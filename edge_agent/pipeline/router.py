@@ -16,6 +16,7 @@ from edge_agent.pipeline.decider import Decider, Look, Offload
 from edge_agent.pipeline.delivery import Delivery
 from edge_agent.pipeline.gate import GRID, Scene, cells_of
 from edge_agent.pipeline.local_model import LocalModel, Observation
+from edge_agent.pipeline.study import Study
 from edge_agent.records import Outcome, Row, Sample
 
 if TYPE_CHECKING:  # Without a server, the HTTP library is never loaded.
@@ -31,6 +32,7 @@ class Router:
     decider: Decider
     link: Link | None
     delivery: Delivery
+    study: Study
 
     def route_frame(self, sample: Sample, *, live: bool) -> None:
         """Take a frame through the gate, and through the model only if its scene needs a look."""
@@ -73,15 +75,12 @@ class Router:
         assert asked.reading is not None
         verdict, cost = model.task.judge(asked.reading, reply), model.pricing.price(answer)
         outcomes = self.decider.settle(offload, verdict, cost, model.task.spelled(reply.label))
-        # A live frame does not wait for the learner. Any other does, so that a run is repeatable.
-        if live:
-            self._deliver(outcomes)
-        try:
-            if model.student and asked.question:
-                model.student.learn(asked.question, verdict, reply)
-        finally:
+        if model.student and asked.question:
+            learned = self.study.start(partial(model.student.learn, asked.question, verdict, reply))
+            # A live frame does not wait for the learner. Any other does, so that a run repeats.
             if not live:
-                self._deliver(outcomes)
+                learned.result()
+        self._deliver(outcomes)
 
     def _deliver(self, outcomes: list[Outcome]) -> None:
         self.delivery.send(outcomes)

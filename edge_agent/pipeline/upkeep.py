@@ -5,9 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from edge_agent.learning.learner import Learner
-from edge_agent.learning.saved import pack
 from edge_agent.link.budget import Budget
+from edge_agent.pipeline.answer_saver import AnswerSaver
 from edge_agent.pipeline.decider import Decider
 from edge_agent.pipeline.lookout import Lookout
 from edge_agent.pipeline.reporter import Reporter
@@ -16,8 +15,6 @@ from edge_agent.storage.state import StateFolder
 TICK_S = 1.0
 FIRST_SAVE_S = 2.0
 SAVE_INTERVAL_S = 300.0
-# The learned answers take megabytes, so they wait until this share is new, or for this long.
-UNSAVED_SHARE, ANSWERS_INTERVAL_S = 0.1, 3600.0
 
 
 class Upkeep:
@@ -26,7 +23,7 @@ class Upkeep:
     def __init__(
         self,
         decider: Decider,
-        learner: Learner | None,
+        answers: AnswerSaver | None,
         budget: Budget,
         folder: StateFolder | None,
         reporter: Reporter,
@@ -36,8 +33,7 @@ class Upkeep:
     ) -> None:
         self._decider, self._budget, self._folder = decider, budget, folder
         self._reporter, self._lookout, self._on_fatal = reporter, lookout, on_fatal
-        self._learner, self._answers_saved_s = learner, time.monotonic()
-        self._answers_saved = learner.knowledge.answers if learner else 0
+        self._answers = answers
         self._samples_paced = self._samples_saved = decider.samples
         self._repeats_paced = decider.repeats
         self._last_sample = None if expected_samples is None else decider.samples + expected_samples
@@ -56,8 +52,7 @@ class Upkeep:
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
-        self._save()
-        self._save_answers(final=True)
+        self._save(final=True)
         self._budget.save(final=True)
 
     def _pace(self) -> None:
@@ -72,23 +67,15 @@ class Upkeep:
                 self._decider.pace(self._budget.pace(max(decided, 0), left))
             self._samples_paced, self._repeats_paced = samples, repeats
 
-    def _save(self) -> None:
+    def _save(self, *, final: bool = False) -> None:
+        if self._answers:
+            self._answers.save(final=final)
         if self._folder is None or self._decider.samples == self._samples_saved:
             return
         snapshot = self._decider.snapshot()
         if self._folder.save(snapshot, self._reporter.status(snapshot)):
             self._samples_saved = snapshot.ledger.samples
         self._budget.save(final=False)
-
-    def _save_answers(self, *, final: bool) -> None:
-        if self._folder is None or self._learner is None:
-            return
-        known, now_s = self._learner.knowledge, time.monotonic()
-        unsaved = known.answers - self._answers_saved
-        is_due = final or now_s >= self._answers_saved_s + ANSWERS_INTERVAL_S
-        is_worth_it = unsaved > (0 if is_due else UNSAVED_SHARE * len(known.head.answers))
-        if is_worth_it and self._folder.save_answers(pack(self._learner, self._folder.identity)):
-            self._answers_saved, self._answers_saved_s = known.answers, now_s
 
     def _run(self) -> None:
         started_s = time.monotonic()
@@ -100,6 +87,5 @@ class Upkeep:
                 if (now_s := time.monotonic()) >= save_at_s:
                     save_at_s = now_s + min(now_s - started_s, SAVE_INTERVAL_S)
                     self._save()
-                    self._save_answers(final=False)
         except Exception as error:
             self._on_fatal(error)

@@ -5,12 +5,14 @@ import json
 import shutil
 import subprocess
 import tarfile
+import threading
 
 import numpy as np
 import pytest
 
 from edge_agent import Agent, ConfigError
 from edge_agent.config import ModelSettings
+from edge_agent.learning.learner import Learner
 from edge_agent.model.bundled import MODELS, bundled_models
 from edge_agent.model.classifier import load_classifier
 from support.agents import ROWS, clothes, coat_agent, picture, run_agent, start_agent
@@ -108,6 +110,25 @@ def test_other_policies_see_the_plain_model_unless_asked(coat_server, policy):
     plain = levels(policy="always-local")
     assert levels() == plain == levels(policy="hi-bayes", learn=False)
     assert levels(learn=True) != plain
+
+
+def test_a_live_frame_does_not_wait_for_an_update(coat_server, monkeypatch):
+    learning, release, learn = threading.Event(), threading.Event(), Learner.learn
+
+    def slowly(*arguments, **keywords):
+        learning.set()
+        release.wait()
+        learn(*arguments, **keywords)
+
+    monkeypatch.setattr(Learner, "learn", slowly)
+    with coat_agent(coat_server, learn=True, repeat_seconds=0) as agent:
+        try:
+            assert agent.classify(picture(0), live=True).decided_by == "server"
+            assert learning.wait(60)
+            assert agent.classify(picture(1), live=True).decided_by == "server"
+        finally:
+            release.set()
+    assert agent.status()["learning"]["answers"] == 2
 
 
 def test_rows_are_learned_from_their_columns():

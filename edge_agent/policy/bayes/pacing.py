@@ -55,7 +55,8 @@ class Pacer:
         self.audit_factor = 1.0 if share is None else min(share / FULL_AUDIT_SHARE, 1.0)
         if share is None:
             return
-        left = share * self._rounds
+        # Rounds are counted a block at a time, so at first there are more wishes than rounds.
+        left = share * max(self._rounds, sum(self._demand), 1)
         for index, wishes in enumerate(self._demand):
             if wishes > left or not share:
                 self._bar = index + (left / wishes if left else 0)
