@@ -44,17 +44,25 @@ def _replay(path: Path, settings: ReplaySettings) -> int:
     comparing = len(names) > 1
     if comparing and settings.output:
         raise ConfigError("--output holds the results of one policy: give just one --policy")
-    first, *others = (
-        settings.policy_for(name, costs, trace) for name in dict.fromkeys([*names, *_YARDSTICKS])
-    )
+    policies = {name: settings.policy_for(name, costs, trace) for name in (*names, *_YARDSTICKS)}
     if not trace:
         return 0
 
-    runs = [play(first, trace) if comparing else _play_aloud(first, trace, settings.output)]
-    runs += (play(policy, trace) for policy in others)
+    aloud = None if comparing else names[0]
+    runs = {
+        name: _play_aloud(policy, trace, settings.output) if name == aloud else play(policy, trace)
+        for name, policy in policies.items()
+    }
     setting = f"{len(trace):,} samples, {order}. {summary.describe_costs(costs, offload_words)}"
-    table, optimum = summary.aligned(summary.comparison(runs)), summary.describe_optimum(runs)
-    print(setting, table, optimum, sep="\n\n", file=sys.stdout if comparing else sys.stderr)
+    options = " ".join(settings.live_options(summary.best_live(runs), costs))
+    print(
+        setting,
+        summary.aligned(summary.comparison(runs)),
+        summary.describe_optimum(runs),
+        f"{summary.describe_best(runs)}\n  {options}",
+        sep="\n\n",
+        file=sys.stdout if comparing else sys.stderr,
+    )
     if settings.report:
         from edge_agent.lab.report import report_page
 

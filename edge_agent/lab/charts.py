@@ -22,6 +22,7 @@ STYLE: dict[Any, Any] = {
     "lines.markersize": 4,
     "figure.constrained_layout.use": True,
     "svg.fonttype": "none",
+    "text.parse_math": False,
 }
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _LINES: dict[str, dict[str, Any]] = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import nan
 from typing import TypeAlias
 
 import numpy as np
@@ -28,6 +29,8 @@ class Run:
     misses: float
     false_alarms: float
     """With many classes, every error counts as a false alarm."""
+    forecast: NDArray[np.float32] | None = None
+    """Per row, the chance of a positive label by the decision's `risk`, or NaN without one."""
 
     @property
     def offloads(self) -> int:
@@ -52,17 +55,17 @@ def play(policy: Policy, trace: Trace, on_decisions: OnDecisions | None = None) 
     `on_decisions` gets each stretch of rows with its decisions, which are not kept.
     """
     if isinstance(policy, TablePolicy) and not on_decisions:
-        actions = np.array(policy.report().actions, np.int8)[trace.level]
+        actions, forecast = np.array(policy.report().actions, np.int8)[trace.level], None
     else:
-        actions = _decide_in_turn(policy, trace, on_decisions)
+        actions, forecast = _decide_in_turn(policy, trace, on_decisions)
     misses, false_alarms, paid = _score(trace, policy.costs, actions)
-    return Run(policy, actions, paid, float(misses.sum()), float(false_alarms.sum()))
+    return Run(policy, actions, paid, float(misses.sum()), float(false_alarms.sum()), forecast)
 
 
 def _decide_in_turn(
     policy: Policy, trace: Trace, on_decisions: OnDecisions | None
-) -> NDArray[np.int8]:
-    actions = np.empty(len(trace), np.int8)
+) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    actions, forecast = np.empty(len(trace), np.int8), np.empty(len(trace), np.float32)
     decide, learn, offload = policy.decide, policy.learn, int(Action.OFFLOAD)
     for start in range(0, len(trace), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
@@ -79,9 +82,10 @@ def _decide_in_turn(
                 learn(decision, truth, cost)
             decisions.append(decision)
         actions[rows] = [offload if each.offload else each.positive for each in decisions]
+        forecast[rows] = [nan if d.risk is None else abs(d.positive - d.risk) for d in decisions]
         if on_decisions:
             on_decisions(chunk, decisions)
-    return actions
+    return actions, forecast
 
 
 def channel_costs(trace: Trace, costs: Costs) -> NDArray[np.floating]:

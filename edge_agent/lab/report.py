@@ -1,48 +1,57 @@
 """A replay as one self-contained HTML page."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from html import escape
 
-import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
-from edge_agent.lab import charts, summary
+from edge_agent.lab import charts, figures, summary
 from edge_agent.lab.play import OfflineOptimal, Run, play
 from edge_agent.lab.settings import ReplaySettings
 from edge_agent.lab.trace import Trace
-from edge_agent.policy import LEVELS, Action, Costs
 
 MAX_SWEEP_ROWS = 50_000
 _PRICE_SHARES = (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 """The swept prices, as shares of the price from which offloading never pays."""
-_PER_CLASS_NOTE = " hi-bayes also adjusts its curve for each class, which is not drawn."
-_WIDTH_INCHES = 9
-_ACTION_COLOURS = {
-    Action.NEGATIVE: "#c9d7e3",
-    Action.OFFLOAD: "#f2b45c",
-    Action.POSITIVE: "#5f87a8",
+_UNMOVED_BY_PRICE = ("fixed", "always-local", "always-offload")
+_SWEPT: dict[str, Callable[[Run, float], float]] = {
+    "percent offloaded": lambda run, _: 100 * run.offload_share,
+    "cost of errors per sample": lambda run, price: run.cost_per_sample - price * run.offload_share,
 }
+_LEFT_OUT_ON_PHONES = ("offloads", "per sample", "regret")
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Replay of {name}</title>
 <style>
-body {{ font: 16px/1.5 system-ui, sans-serif; color: #1c2329; background: white;
-  max-width: 56rem; margin: 2rem auto; padding: 0 1rem }}
-h1 {{ font-size: 1.6rem; overflow-wrap: anywhere }}
-h2 {{ font-size: 1.2rem; margin: 2.5rem 0 0 }}
+:root {{ color-scheme: light dark; --rule: #8884; --best: #2e9e6b2b }}
+body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 1.5rem auto;
+  padding: 0 .75rem }}
+h1 {{ font-size: 1.3rem }}
+h2 {{ font-size: 1.15rem; margin: 2rem 0 .5rem }}
+h1, h2, p, summary, code {{ overflow-wrap: anywhere }}
+header {{ background: var(--best); border-radius: .5rem; padding: .1rem 1rem }}
+header h2 {{ margin-top: .8rem }}
+code {{ display: block; padding: .6rem; background: Canvas; user-select: all }}
+code span {{ display: inline-block }}
 div {{ overflow-x: auto }}
 table {{ border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }}
-th, td {{ padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: right;
-  white-space: nowrap }}
+th, td {{ padding: .3rem .6rem; border-bottom: 1px solid var(--rule); text-align: right }}
 tr > :first-child {{ text-align: left }}
-svg {{ width: 100%; min-width: 36rem; height: auto }}
+.marked {{ background: var(--best); font-weight: 600 }}
+small {{ display: block; font-weight: 400; opacity: .75 }}
+summary {{ padding: .4rem 0; cursor: pointer }}
+figure {{ display: flex; flex-wrap: wrap; gap: 1rem; justify-content: center; margin: 1rem 0 }}
+svg {{ flex: 1 1 20rem; min-width: 0; max-width: 30rem; height: auto; fill: currentColor }}
+@media (max-width: 40rem) {{
+  table {{ font-size: .75rem }}
+  th, td {{ padding: .3rem .2rem }}
+  .wide {{ display: none }}
+}}
 </style>
 <h1>Replay of {name}</h1>
 {body}
@@ -51,135 +60,103 @@ svg {{ width: 100%; min-width: 36rem; height: auto }}
 
 
 def report_page(
-    name: str, setting: str, trace: Trace, runs: Sequence[Run], settings: ReplaySettings
+    name: str, setting: str, trace: Trace, runs: Mapping[str, Run], settings: ReplaySettings
 ) -> str:
-    swept = trace.take(slice(MAX_SWEEP_ROWS))
-    prices = _sweep_prices(runs[0].policy.costs)
+    """`runs` are keyed by what `--policy` takes."""
+    ranked = summary.ranked(runs)
+    best = ranked[choice := summary.best_live(ranked)]
+    options = settings.live_options(choice, best.policy.costs)
+    notes = {best.policy.name: "best", OfflineOptimal.name: "cannot be run live"}
     with rc_context(charts.STYLE):
         body = [
-            f"<p>{escape(setting)}</p>",
-            _table(summary.comparison(runs)),
-            f"<p>{escape(summary.describe_optimum(runs))}</p>",
-            _section(
-                "Cost over time",
-                "Exploring is paid for early. A policy has learned once its regret levels off.",
-                _cost_over_time(runs),
+            f"<header><h2>Use {escape(best.policy.name)}</h2>",
+            _paragraph(summary.describe_best(ranked)),
+            f"<p><code>{' '.join(f'<span>{escape(each)}</span>' for each in options)}</code></p>",
+            "</header>",
+            _paragraph(setting),
+            _table(summary.comparison(ranked), best.policy.name, notes),
+            _paragraph(summary.describe_optimum(ranked)),
+            *_price_section(trace, ranked, settings),
+            "<h2>Cost over time</h2>",
+            _paragraph("Exploring is paid for early. Regret levels off once a policy has learned."),
+            _figures(
+                ("Cost per sample", figures.cost_so_far(list(ranked.values()))),
+                ("Regret", figures.regret_so_far(list(ranked.values()), best)),
             ),
-            _section(
-                "What was learned",
-                "Dots are the whole trace, of which a policy sees only what it offloads. Shading "
-                "gives 90% bounds. The bars show what each policy does at the end of the trace."
-                + ("" if trace.binary else _PER_CLASS_NOTE),
-                _learned(trace, runs),
+            "<h2>What happened at each level</h2>",
+            _paragraph(
+                "Dots are the whole trace, of which a policy sees only what it offloads. A line is "
+                "what a policy expected of the same samples when it met them. The bars show all "
+                "that each policy did, exploring included, beside the share that it offloaded."
             ),
-            _section(
-                "Errors against offloads, as the price varies",
-                f"Each point is a fresh replay of {len(swept):,} samples, with an offload priced "
-                f"at {', '.join(f'{price:g}' for price in prices)}. Lower left is better.",
-                _trade_off(swept, runs, prices, settings),
+            _figures(
+                ("Labels and forecasts", figures.forecasts(trace, list(ranked.values()))),
+                ("Decisions", figures.decisions(trace, list(ranked.values()))),
             ),
         ]
     return _PAGE.format(name=escape(name), body="\n".join(body))
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    lines = (
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for tag, row in zip(["th"] + ["td"] * (len(rows) - 1), rows, strict=True)
-    )
+def _price_section(trace: Trace, ranked: Mapping[str, Run], settings: ReplaySettings) -> list[str]:
+    swept = trace.take(slice(MAX_SWEEP_ROWS))
+    costs = ranked[OfflineOptimal.name].policy.costs
+    dearest = costs.dearest_useful_offload or 1
+    prices = {float(f"{share * dearest:.2g}") for share in _PRICE_SHARES}
+    if costs.offload is not None:
+        prices.add(costs.offload)
+
+    def run_at(name: str, price: float) -> Run:
+        # A second run at the table's price would make other random choices, and disagree with it.
+        if price == costs.offload and len(swept) == len(trace):
+            return ranked[name]
+        return play(settings.policy_for(name, replace(costs, offload=price), swept), swept)
+
+    names = sorted(ranked, key=lambda name: name == OfflineOptimal.name)
+    sweeps = {
+        ranked[name].policy.name: {price: run_at(name, price) for price in sorted(prices)}
+        for name in names
+        if name not in _UNMOVED_BY_PRICE
+    }
+    given = "" if costs.offload is None else f"{costs.offload:g}"
+    tables = {name: _table(summary.by_price(sweep), given, {}) for name, sweep in sweeps.items()}
+    lead, *others = tables
+    return [
+        "<h2>At which price?</h2>",
+        _paragraph(
+            f"Each row is {lead} on {len(swept):,} samples, at that price for an offload. "
+            "The other policies follow."
+        ),
+        tables[lead],
+        *(f"<details><summary>{escape(name)}</summary>{tables[name]}</details>" for name in others),
+        _figures(*((up, figures.against_price(sweeps, up, by)) for up, by in _SWEPT.items())),
+    ]
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def _table(rows: Sequence[Sequence[str]], marked: str, notes: Mapping[str, str]) -> str:
+    """`marked` and `notes` name rows by their first cell."""
+    classes = [' class="wide"' * (title in _LEFT_OUT_ON_PHONES) for title in rows[0]]
+    lines = []
+    for row in rows:
+        tag, cells = "th" if row is rows[0] else "td", [escape(cell) for cell in row]
+        if row[0] in notes:
+            cells[0] += f"<small>{notes[row[0]]}</small>"
+        lines.append('<tr class="marked">' if row[0] == marked else "<tr>")
+        lines += (f"<{tag}{how}>{cell}</{tag}>" for how, cell in zip(classes, cells, strict=True))
+        lines.append("</tr>")
     return f"<div><table>{''.join(lines)}</table></div>"
 
 
-def _section(title: str, caption: str, figure: Figure) -> str:
-    text = io.StringIO()
-    figure.savefig(
-        text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
-    svg = text.getvalue().partition("<svg")[2]
-    return f'<h2>{title}</h2><p>{caption}</p><div><svg role="img" aria-label="{title}"{svg}</div>'
-
-
-def _cost_over_time(runs: Sequence[Run]) -> Figure:
-    figure = Figure((_WIDTH_INCHES, 3.8))
-    mean, regret = figure.subplots(1, 2)
-    rounds = len(runs[0].paid)
-    counts = np.unique(np.linspace(1, rounds, 300).astype(int))
-    totals = {run.policy.name: run.paid.cumsum()[counts - 1] for run in runs}
-    settled = counts > rounds // 100
-    for name, total in totals.items():
-        mean.plot(counts[settled], (total / counts)[settled], **charts.line(name))
-        if name != "always-offload" or name == runs[0].policy.name:
-            regret.plot(counts, total - totals[OfflineOptimal.name], **charts.line(name))
-    mean.set(ylabel="cost per sample so far", ylim=(0, None))
-    regret.set(ylabel="regret so far")
-    for panel in (mean, regret):
-        charts.count_samples(panel)
-    charts.add_legend(figure)
-    return figure
-
-
-def _learned(trace: Trace, runs: Sequence[Run]) -> Figure:
-    reports = {run.policy.name: run.policy.report() for run in runs}
-    del reports["always-offload"]
-    heights = (3, 0.3 * len(reports))
-    figure = Figure((_WIDTH_INCHES, sum(heights) + 1.2))
-    curves, bars = figure.subplots(2, sharex=True, height_ratios=heights)
-    levels, truths, counts = charts.observed_curve(trace, levels_per_bin=8)
-    sizes = 6 + 120 * np.sqrt(counts / counts.max())
-    curves.scatter(levels, truths, sizes, "#555555", alpha=0.6, lw=0, label="the trace", zorder=5)
-    # Several curves would hide one another, so the first policy that has one is drawn.
-    for name, report in reports.items():
-        if curve := report.curve:
-            style = charts.line(name)
-            curves.plot(curve.mean, **style)
-            curves.fill_between(
-                range(LEVELS), curve.low, curve.high, color=style["color"], alpha=0.15, linewidth=0
-            )
-            break
-    curves.set(ylabel="positive" if trace.binary else "local class is right", ylim=(-0.04, 1.04))
-    curves.yaxis.set_major_formatter(PercentFormatter(1))
-    curves.legend()
-    for row, report in enumerate(reports.values()):
-        actions = np.array(report.actions)
-        for action, colour in _ACTION_COLOURS.items():
-            edges = np.flatnonzero(np.diff(actions == action, prepend=False, append=False))
-            spans = [(start - 0.5, stop - start) for start, stop in edges.reshape(-1, 2)]
-            bars.broken_barh(spans, (row - 0.4, 0.8), color=colour, linewidth=0)
-    bars.set_yticks(range(len(reports)), reports)
-    bars.set(xlabel="level", xlim=(-3, LEVELS + 2), ylim=(len(reports) - 0.5, -0.5))
-    bars.grid(False)
-    words = {Action.OFFLOAD: "offloads", Action.POSITIVE: "accepts"}
-    if trace.binary:
-        words = {Action.NEGATIVE: "says negative", **words, Action.POSITIVE: "says positive"}
-    keys = [Patch(color=_ACTION_COLOURS[action], label=word) for action, word in words.items()]
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
-    return figure
-
-
-def _sweep_prices(costs: Costs) -> list[float]:
-    never_pays = costs.dearest_useful_offload
-    return [float(f"{share * (never_pays or 1):.2g}") for share in _PRICE_SHARES]
-
-
-def _trade_off(
-    trace: Trace, runs: Sequence[Run], prices: Sequence[float], settings: ReplaySettings
-) -> Figure:
-    figure = Figure((_WIDTH_INCHES, 4.2))
-    panel = figure.subplots()
-    costs = runs[0].policy.costs
-    for name in (run.policy.name for run in runs):
-        unmoved = name in ("fixed", "always-local", "always-offload")
-        points = []
-        for price in prices[:1] if unmoved else prices:
-            run = play(settings.policy_for(name, replace(costs, offload=price), trace), trace)
-            points.append((run.offload_share, run.cost_per_sample - price * run.offload_share))
-        style = charts.line(name)
-        style["marker"] = "o"
-        if unmoved:
-            marker = {"always-local": "s", "always-offload": "D"}.get(name, "*")
-            style |= {"linestyle": "", "marker": marker, "markersize": 8}
-        panel.plot(*zip(*points, strict=True), **style)
-    panel.set(xlabel="share offloaded", ylabel="cost of errors per sample")
-    panel.xaxis.set_major_formatter(PercentFormatter(1))
-    charts.add_legend(figure)
-    return figure
+def _figures(*titled: tuple[str, Figure]) -> str:
+    drawings = []
+    for title, figure in titled:
+        text, metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", transparent=True, metadata=metadata)
+        # Ink and grid take the page's colours, so that one drawing serves both themes.
+        svg = text.getvalue().partition("<svg")[2].replace(": #000000", ": currentColor")
+        svg = svg.replace(f": {charts.STYLE['grid.color']}", ": var(--rule)")
+        drawings.append(f'<svg role="img" aria-label="{title}"{svg}')
+    return f"<figure>{''.join(drawings)}</figure>"

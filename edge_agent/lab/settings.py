@@ -1,4 +1,5 @@
 import argparse
+import shlex
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,7 @@ from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy
 
 MAX_SAMPLES = 10_000_000
 REPLAY_POLICIES = (*POLICY_NAMES, OfflineOptimal.name)
+_TUNED_TO_HORIZON = ("hedge-hi-restart", "hedge-hi", "h2t2", "hil-f")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,26 @@ class ReplaySettings(PolicySettings):
             return OfflineOptimal(costs, trace)
         return self.build_policy(name, costs, len(trace))
 
+    def live_options(self, name: str, costs: Costs) -> list[str]:
+        """What makes the agent run this policy as it was replayed."""
+        chosen: dict[str, object] = {"policy": shlex.quote(name)}
+        for field in fields(PolicySettings):
+            value = getattr(self, field.name)
+            is_tuning = field.name == "horizon" and name in _TUNED_TO_HORIZON
+            if value != field.metadata["default"] and (
+                is_tuning or field.metadata["for_policy"] == name
+            ):
+                chosen[field.name] = " ".join(map(str, value)) if type(value) is tuple else value
+        if costs.binary:
+            chosen |= {"cost-fp": costs.false_positive, "cost-fn": costs.false_negative}
+        else:
+            chosen["cost-error"] = costs.false_positive
+        if costs.offload is not None:
+            chosen["cost-offload"] = costs.offload
+        elif costs.largest_error > 1 and not _measures_costs(self):
+            chosen["cost-offload"] = "server"
+        return [f"--{key} {value}".removesuffix(".0") for key, value in chosen.items()]
+
     def prices(self, trace: Trace) -> tuple[Costs, str]:
         """The costs, and words for that of an offload and where it comes from."""
         costs = self.costs(trace.binary)
@@ -89,6 +111,13 @@ class _WithAgentKeys(ReplaySettings, Settings):
     pass
 
 
+def _measures_costs(settings: ReplaySettings) -> bool:
+    """Whether the agent's own file prices an offload by its size or duration."""
+    return any(
+        getattr(settings, key, None) is not None for key in ("cost_per_mb", "cost_per_second")
+    )
+
+
 def replay_settings(arguments: argparse.Namespace) -> ReplaySettings:
     """`--config` may be the live agent's own file, which then lends its prices and policy."""
     settings = settings_from(arguments, _WithAgentKeys)
@@ -99,8 +128,7 @@ def replay_settings(arguments: argparse.Namespace) -> ReplaySettings:
     # Replayed results must never land in the live agent's output.
     for name in {"output", "limit"} - set(vars(arguments)):
         settings = replace(settings, **{name: None})  # type: ignore[arg-type]
-    measured = settings.cost_per_mb is not None or settings.cost_per_second is not None
-    if measured and "cost_offload" not in arguments:
+    if _measures_costs(settings) and "cost_offload" not in arguments:
         # The recorded costs hold these prices already.
         settings = replace(settings, cost_offload="server")
     return settings

@@ -97,7 +97,10 @@ def test_resampling_follows_the_seed(replay):
 def test_a_comparison_is_itself_the_output(replay):
     out, err = replay(SMALL, "--policy HI-LCB-2D,h2t2 --policy hil-f --policy h2t2")
     names = [line.split()[0] for line in out.split("\n\n")[1].splitlines()]
-    assert names[1:5] == ["hi-lcb-2d", "h2t2", "hil-f", "always-local"]
+    yardsticks = ["always-local", "always-offload", "offline-optimal"]
+    assert sorted(names[1:]) == sorted(["hi-lcb-2d", "h2t2", "hil-f", *yardsticks])
+    totals = [float(figures(out, name)[4]) for name in names[1:]]
+    assert totals == sorted(totals)
     assert not err
     everything = replay("score,prediction,label\n9,a,a\n", "--policy all").out
     assert [name for name in POLICY_NAMES if f"\n{name} " not in everything] == ["h2t2", "fixed"]
@@ -204,10 +207,10 @@ def test_the_report_is_self_contained_and_shows_names_as_text(tmp_path, capfd):
     trace.write_text(as_text("score,label", *calibrated(300)))
     assert main(["replay", str(trace), "--policy", "hi-lcb-2d,h2t2", "--report", str(report)]) == 0
     page = report.read_text()
-    assert page.count("<svg") == 3
+    assert page.count("<svg") == 6
     assert "&lt;i&gt;day &amp; night" in page and "<i>" not in page
     assert not re.search(r'(src|href)="[^#]|url\([^#]|<script', page)
-    assert "</td><td>".join(figures(capfd.readouterr().out, "h2t2")) in page
+    assert " ".join(figures(capfd.readouterr().out, "h2t2")) in re.sub("(<[^>]*>)+", " ", page)
 
 
 def test_a_terminal_gets_no_result_lines_and_no_heavy_library_loads(tmp_path):
