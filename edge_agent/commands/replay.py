@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
         prog="edge-agent replay",
         description="Show what each policy and price would have cost on a recorded trace.",
     )
-    columns = "CSV with score,label or score,prediction,label, and optionally cost"
+    columns = "CSV with score,label or score,prediction,label, and optionally cost and true_label"
     parser.add_argument("trace", type=Path, metavar="TRACE", help=columns)
     add_options(parser, ReplaySettings)
     arguments = parser.parse_args(argv)
@@ -48,12 +48,15 @@ def _replay(path: Path, settings: ReplaySettings) -> int:
     if not trace:
         return 0
 
-    aloud = None if comparing else names[0]
-    runs = {
-        name: _play_aloud(policy, trace, settings.output) if name == aloud else play(policy, trace)
-        for name, policy in policies.items()
-    }
-    setting = f"{len(trace):,} samples, {order}. {summary.describe_costs(costs, offload_words)}"
+    runs = {}
+    for name, policy in policies.items():
+        if comparing or name != names[0]:
+            runs[name] = play(policy, trace, allowance=settings.allowance(trace))
+        else:
+            runs[name] = _play_aloud(policy, trace, settings)
+    prices = f"{len(trace):,} samples, {order}. {summary.describe_costs(costs, offload_words)}"
+    notes = prices, settings.describe_budget(), summary.describe_labels(trace)
+    setting = "\n".join(filter(None, notes))
     options = " ".join(settings.live_options(summary.best_live(runs), costs))
     print(
         setting,
@@ -84,11 +87,12 @@ def _check_destinations(trace: Path, settings: ReplaySettings) -> None:
         import_extra("matplotlib", "plot", "--report")
 
 
-def _play_aloud(policy: Policy, trace: Trace, output: Path | None) -> Run:
+def _play_aloud(policy: Policy, trace: Trace, settings: ReplaySettings) -> Run:
     """Write a result a row, except to a terminal."""
-    if output is None and sys.stdout.isatty():
-        return play(policy, trace)
-    lines = JsonLines(output)
+    allowance = settings.allowance(trace)
+    if settings.output is None and sys.stdout.isatty():
+        return play(policy, trace, allowance=allowance)
+    lines = JsonLines(settings.output)
 
     def write(rows: Trace, decisions: Sequence[Decision]) -> None:
         for outcome in outcomes(rows, decisions, policy.costs):
@@ -98,6 +102,6 @@ def _play_aloud(policy: Policy, trace: Trace, output: Path | None) -> Run:
 
     try:
         with closing(lines):
-            return play(policy, trace, write)
+            return play(policy, trace, write, allowance)
     except BrokenPipeError:  # Such as `| head`.
         raise SystemExit(0) from None

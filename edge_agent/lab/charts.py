@@ -64,6 +64,6 @@ def observed_curve(trace: Trace, levels_per_bin: int) -> tuple[NDArray[Any], ...
     counts = np.bincount(bins)
     seen = counts > 0
     means = (
-        np.bincount(bins, values)[seen] / counts[seen] for values in (trace.level, trace.truth)
+        np.bincount(bins, values)[seen] / counts[seen] for values in (trace.level, trace.best_truth)
     )
     return (*means, counts[seen])

@@ -45,7 +45,7 @@ def binary_truth(table: Table, labels: NameColumn, positive: Sequence[str]) -> N
     values = [0.0 if name in NO_VALUE else _probability(table, name) for name in names]
     if None not in values and not (positive and set(_YES_OR_NO) & set(map(str.lower, names))):
         if positive:
-            log.info("the labels are numbers already, with 1 positive, so --positive is not used")
+            log.info("--positive is not used for labels that are numbers already, with 1 positive")
     elif positive:
         chosen = _chosen(table, [name for name in names if name not in NO_VALUE], positive)
         values = [float(name in chosen) for name in names]

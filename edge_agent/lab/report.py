@@ -99,6 +99,7 @@ def report_page(
 
 def _price_section(trace: Trace, ranked: Mapping[str, Run], settings: ReplaySettings) -> list[str]:
     swept = trace.take(slice(MAX_SWEEP_ROWS))
+    settings = replace(settings, hours=settings.hours * len(swept) / len(trace))
     costs = ranked[OfflineOptimal.name].policy.costs
     dearest = costs.dearest_useful_offload or 1
     prices = {float(f"{share * dearest:.2g}") for share in _PRICE_SHARES}
@@ -109,7 +110,8 @@ def _price_section(trace: Trace, ranked: Mapping[str, Run], settings: ReplaySett
         # A second run at the table's price would make other random choices, and disagree with it.
         if price == costs.offload and len(swept) == len(trace):
             return ranked[name]
-        return play(settings.policy_for(name, replace(costs, offload=price), swept), swept)
+        policy = settings.policy_for(name, replace(costs, offload=price), swept)
+        return play(policy, swept, allowance=settings.allowance(swept))
 
     names = sorted(ranked, key=lambda name: name == OfflineOptimal.name)
     sweeps = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from edge_agent.lab.play import channel_costs
+from edge_agent.lab.play import OVER_BUDGET, channel_costs
 from edge_agent.lab.trace import Trace
 from edge_agent.policy import Costs, Decision
 from edge_agent.records import DecidedBy, Outcome, Reading, Sample, Verdict, answered
@@ -21,6 +21,8 @@ def outcomes(rows: Trace, decisions: Sequence[Decision], costs: Costs) -> Iterat
     for row, decision, local_answer, remote_answer, cost in zip(*columns, strict=True):
         answer, name = remote_answer if decision.offload else local_answer, names[local_answer]
         by: DecidedBy = "server" if decision.offload else "local"
+        if decision.reason == OVER_BUDGET:
+            by, decision = "fallback", decision._replace(reason="budget")
         result = answered(
             str(row),
             Reading(decision.level, decision.predicted, name, name, name),

@@ -10,9 +10,11 @@ from msgspec import Meta
 from edge_agent.config import PolicySettings, Settings
 from edge_agent.errors import ConfigError
 from edge_agent.formats.options import option, settings_from
+from edge_agent.lab.allowance import Allowance
 from edge_agent.lab.play import OfflineOptimal
 from edge_agent.lab.trace import ScoreScale, Trace
-from edge_agent.link.pricing import USUAL_CHANNEL_COST
+from edge_agent.link.budget import parse_cap
+from edge_agent.link.pricing import USUAL_CHANNEL_COST, USUAL_OFFLOAD_BYTES
 from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy
 
 MAX_SAMPLES = 10_000_000
@@ -41,6 +43,10 @@ class ReplaySettings(PolicySettings):
         None, "N", "draw this many rows at random, in place of the file's order"
     )
     limit: Annotated[int, Meta(ge=0)] | None = option(None, "N", "stop after this many samples")
+    budget: tuple[str, ...] = option((), "CAP", "such as 500/day or 200MB/month (repeatable)")
+    hours: Annotated[float, Meta(ge=1e-6, le=1e6)] = option(
+        24.0, "N", "for --budget: how long the replayed samples take to arrive"
+    )
     output: Path | None = option(
         None, "FILE", "append one policy's results here, as JSON Lines", written=True
     )
@@ -63,8 +69,22 @@ class ReplaySettings(PolicySettings):
 
     def policy_for(self, name: str, costs: Costs, trace: Trace) -> Policy:
         if name == OfflineOptimal.name:
-            return OfflineOptimal(costs, trace)
+            allowance = self.allowance(trace)
+            return OfflineOptimal(costs, trace, allowance.total if allowance else len(trace))
         return self.build_policy(name, costs, len(trace))
+
+    def allowance(self, trace: Trace) -> Allowance | None:
+        """A fresh one, for one run."""
+        caps, rows_per_s = [*map(parse_cap, self.budget)], len(trace) / self.hours / 3600
+        return Allowance(caps, rows_per_s, len(trace)) if caps and trace else None
+
+    def describe_budget(self) -> str:
+        if not self.budget:
+            return ""
+        words = f"The budget is {' and '.join(self.budget)}, over {self.hours:g} hours (--hours)."
+        if any(parse_cap(text).unit == "bytes" for text in self.budget):
+            words += f" An offload counts as {USUAL_OFFLOAD_BYTES // 1000} kB."
+        return words
 
     def live_options(self, name: str, costs: Costs) -> list[str]:
         """What makes the agent run this policy as it was replayed."""
@@ -84,7 +104,8 @@ class ReplaySettings(PolicySettings):
             chosen["cost-offload"] = costs.offload
         elif costs.largest_error > 1 and not _measures_costs(self):
             chosen["cost-offload"] = "server"
-        return [f"--{key} {value}".removesuffix(".0") for key, value in chosen.items()]
+        options = [f"--{key} {value}".removesuffix(".0") for key, value in chosen.items()]
+        return options + [f"--budget {shlex.quote(cap)}" for cap in self.budget]
 
     def prices(self, trace: Trace) -> tuple[Costs, str]:
         """The costs, and words for that of an offload and where it comes from."""
@@ -128,6 +149,9 @@ def replay_settings(arguments: argparse.Namespace) -> ReplaySettings:
     # Replayed results must never land in the live agent's output.
     for name in {"output", "limit"} - set(vars(arguments)):
         settings = replace(settings, **{name: None})  # type: ignore[arg-type]
+    # Its budget would need --hours, which it cannot give.
+    if "budget" not in arguments and "hours" not in arguments:
+        settings = replace(settings, budget=())
     if _measures_costs(settings) and "cost_offload" not in arguments:
         # The recorded costs hold these prices already.
         settings = replace(settings, cost_offload="server")

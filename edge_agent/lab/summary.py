@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from edge_agent.lab.play import OfflineOptimal, Run
+from edge_agent.lab.trace import Trace
 from edge_agent.policy import DEFAULT_POLICY, LEVELS, Action, Costs
 
 
@@ -61,6 +62,15 @@ def describe_costs(costs: Costs, offload: str) -> str:
         else f"An error costs {costs.false_positive:g}"
     )
     return f"{errors} and an offload {offload}."
+
+
+def describe_labels(trace: Trace) -> str:
+    words = []
+    if trace.true_label is not None:
+        words.append("Policies learn from the server's labels, and are scored by the true ones.")
+    if (trace.best_truth % 1).any():
+        words.append("Labels are probabilities, so errors and their costs are expected values.")
+    return " ".join(words)
 
 
 def describe_best(runs: Mapping[str, Run]) -> str:

@@ -40,6 +40,10 @@ class Trace:
     classes: tuple[str, ...] = ()
     row: NDArray[np.integer] | None = field(default=None, repr=False)
     """Each sample's place among the rows of its file, from 1."""
+    true_label: NDArray[np.floating] | None = None
+    """Like `truth`, where that is only the server's word. It scores a policy, and never teaches."""
+    server_wrong: NDArray[np.bool_] | None = None
+    """With many classes and true labels, whether the server's class is wrong."""
 
     def __len__(self) -> int:
         return len(self.level)
@@ -47,6 +51,10 @@ class Trace:
     @property
     def binary(self) -> bool:
         return self.predicted is None
+
+    @property
+    def best_truth(self) -> NDArray[np.floating]:
+        return self.truth if self.true_label is None else self.true_label
 
     def take(self, rows: slice | NDArray[np.integer] | NDArray[np.bool_]) -> Self:
         values = {column.name: getattr(self, column.name) for column in fields(self)}
@@ -66,7 +74,7 @@ def read_trace(
     scores: ScoreScale | None = None,
     skip_unlabelled: bool = False,
 ) -> Trace:
-    """Read `score,label` or `score,prediction,label`, with an optional `cost`."""
+    """Read `score,label` or `score,prediction,label`, and optionally `cost` and `true_label`."""
     table = load_table(path, ("score", "label"), "trace")
     columns = _Columns(table)
     if not columns.lines:
@@ -89,6 +97,8 @@ def read_trace(
         trace = _many_classes(columns, Trace(level, np.empty(0), cost, row=row), positive)
     else:
         trace = Trace(level, binary_truth(table, columns.labels, positive), cost, row=row)
+    if columns.true_labels.filled().any():
+        trace = _with_true_labels(columns, trace, positive)
     if labelled.all():
         return trace
     log.warning("left out %s rows without a label", f"{(~labelled).sum():,}")
@@ -101,10 +111,11 @@ class _Columns:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.lines, self.scores, self.costs = array("i"), array("d"), array("d")
-        self.labels, self.predictions = NameColumn(), NameColumn()
+        self.labels, self.predictions, self.true_labels = NameColumn(), NameColumn(), NameColumn()
         self.percent_signs = False
         score, label = table.places
         prediction, cost = table.find("prediction"), table.find("cost")
+        true_label = table.find("true_label")
         for line, cells in table:
             self.lines.append(line)
             column = "score"
@@ -118,6 +129,8 @@ class _Columns:
             self.labels.add(cells[label])
             if prediction is not None:
                 self.predictions.add(cells[prediction])
+            if true_label is not None:
+                self.true_labels.add(cells[true_label])
 
     def _score(self, cell: str) -> float:
         if cell.endswith("%"):
@@ -156,6 +169,19 @@ def _levels(columns: _Columns, scale: ScoreScale | None) -> NDArray[np.uint8]:
     if scale != "levels":
         scores = np.rint(scores / _LARGEST_SCORE[scale] * LEVELS)
     return np.asarray(np.minimum(scores, LEVELS - 1), np.uint8)
+
+
+def _with_true_labels(columns: _Columns, trace: Trace, positive: Sequence[str]) -> Trace:
+    """In a row without one, the server's label stands."""
+    table, true, known = columns.table, columns.true_labels, columns.true_labels.filled()
+    if not known.all():
+        log.info("the server's label stands in %s rows without a true one", f"{(~known).sum():,}")
+    if trace.binary:
+        truth = binary_truth(table, true, positive)
+    else:
+        truth = same_class(table, columns.predictions, true).astype(np.float64)
+        trace = replace(trace, server_wrong=known & ~same_class(table, columns.labels, true))
+    return replace(trace, true_label=np.where(known, truth, trace.truth))
 
 
 def _many_classes(columns: _Columns, trace: Trace, positive: Sequence[str]) -> Trace:

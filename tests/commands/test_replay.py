@@ -79,6 +79,7 @@ def test_many_classes_are_answered_by_name(replay):
 def test_a_servers_probability_is_answered_by_the_prices(replay):
     out, err = replay("score,label\n9,0.25\n9,0.05\n", "--policy always-offload --cost-fp 0.25")
     assert [line["label"] for line in results(out)] == ["1", "0"]
+    assert "expected values" in err
     assert float(figures(err, "always-offload")[4]) == pytest.approx(0.6 + 0.1875 + 0.05, abs=1e-4)
 
 
@@ -133,6 +134,7 @@ def test_one_source_of_channel_cost_applies_and_is_named(replay, text, options, 
         ("score,label\n9,1\n", "--cost-offload server", "has no costs"),
         ("score,label,cost\n9,1,\n9,1,0.2\n", "", "no cost in 1 of 2"),
         ("score,label\n9,\n", "", "always-offload"),
+        (SMALL, "--budget lots", "500/day"),
         (SMALL, "--policy best", "no policy best"),
         (SMALL, "--policy fixed --output out.jsonl", "--thresholds"),
         (SMALL, "--policy h2t2,hil-f --output out.jsonl", "one policy"),
@@ -158,7 +160,7 @@ def test_the_command_line_wins_over_the_configuration(replay):
 def test_the_agents_own_configuration_lends_its_prices_but_not_its_output(replay):
     Path("agent.yaml").write_text(
         "model: fashion-small\npositive: coat\npolicy: always-offload\noutput: live.jsonl\n"
-        "cost_fn: 20\ncost_offload: 0.01\ncost_per_mb: 2\nlimit: 1\n"
+        "cost_fn: 20\ncost_offload: 0.01\ncost_per_mb: 2\nlimit: 1\nbudget: 1/day\n"
     )
     out, err = replay(SMALL, "--config agent.yaml")
     assert [line["cost"] for line in results(out)] == [0.1, 0.2, 0.3, 0.4]
@@ -193,6 +195,63 @@ def test_no_thresholds_beat_the_offline_optimum(seed):
     rivals = (play(make_policy("fixed", costs, thresholds=each), trace) for each in choices)
     best = min(run.total_cost for run in rivals)
     assert play(OfflineOptimal(costs, trace), trace).total_cost == pytest.approx(best)
+
+
+@pytest.mark.parametrize(
+    ("options", "sent"),
+    [
+        ("--budget 2/day", "1100 0000"),
+        ("--budget 1/day --hours 48", "1000 1000"),
+        ("--budget 93/month", "1110 0000"),
+        ("--budget 40kB/day", "1100 0000"),
+        ("--budget 2/hour --budget 36/day --hours 2", "1100 1000"),
+        ("--budget 0/day", "0000 0000"),
+    ],
+)
+def test_a_budget_is_renewed_each_period_and_refused_offloads_fall_back(replay, options, sent):
+    out, err = replay("score,label\n" + "9,1\n" * 8, "--policy always-offload " + options)
+    ways = {"1": ("server", "always"), "0": ("fallback", "budget")}
+    expected = [ways[each] for each in sent.replace(" ", "")]
+    assert [(line["decided_by"], line["reason"]) for line in results(out)] == expected
+    assert options.split(" --hours")[0] in err
+
+
+def test_every_policy_keeps_to_a_budget_and_pacing_beats_first_come(replay):
+    text = as_text("score,label", *calibrated(3000))
+    out = replay(text, "--policy hi-bayes,hil-f --cost-offload 0.02 --budget 300/day --seed 1").out
+    names = "offline-optimal", "hi-bayes", "hil-f", "always-offload"
+    assert all(200 < int(figures(out, name)[0]) <= 300 for name in names)
+    optimum, paced, _, first_come = (float(figures(out, name)[4]) for name in names)
+    assert max(optimum, paced) < 0.85 * first_come
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "errors"),
+    [
+        ("score,label,true_label\n9,0,1\n9,1,0\n9,1,0\n9,1,\n", "", (["1", "2"], ["2", "0"])),
+        (
+            "\ufeffScore;Label;True_Label\r\n9;0,0;Cat\r\n9;1;dog\r\n9;1;dog \r\n9;1;NA\r\n",
+            "--positive cat",
+            (["1", "2"], ["2", "0"]),
+        ),
+        (
+            "score,prediction,label,true_label\n9,a,b,a\n9,a,b,c\n9,a,b,b\n9,a,b,\n",
+            "",
+            (["2"], ["3"]),
+        ),
+    ],
+)
+def test_true_labels_score_the_server_too(replay, text, options, errors):
+    out = replay(text, "--policy always-offload,always-local " + options).out
+    assert (figures(out, "always-offload")[2:-3], figures(out, "always-local")[2:-3]) == errors
+    assert "scored by the true ones" in out and "expected values" not in out
+
+
+def test_true_labels_teach_nothing(replay):
+    level, label = calibrated(500)
+    plain = replay(as_text("score,label", level, label), "--seed 1").out
+    text = as_text("score,label,true_label", level, label, 1 - label)
+    assert replay(text, "--seed 1").out == plain
 
 
 def test_the_thresholds_in_the_summary_repeat_the_optimum(replay):
