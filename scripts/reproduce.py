@@ -19,6 +19,7 @@ from studies.experiments import POINTS_IN_TIME, Experiment, Means, Setting, chec
 from tqdm import tqdm
 
 from edge_agent.errors import ConfigError, import_extra, run_command
+from edge_agent.formats.own_policy import is_own
 from edge_agent.lab.trace import Trace, read_trace
 from edge_agent.policy import LEVELS
 
@@ -47,21 +48,24 @@ class Plotter:
     """The traces that get a panel in the papers' figures."""
     binary: Experiment
     hedge: Experiment
+    own: Mapping[str, str]
+    """The researcher's policies, as `FILE.py:NAME`, by their names in the figures."""
     numbers: list[Sequence[object]] = field(default_factory=list)
 
     def figures(self) -> Iterator[tuple[str, int, Callable[[], Any]]]:
         """Each figure's name, its number of measurements, and what draws it."""
         if scenes := len(_of_kind(self.traces, binary=True)):
-            yield "regret", 2 * scenes * (len(HEADLINE_POLICIES) + 1), self.regret
+            yield "regret", 2 * scenes * (len(HEADLINE_POLICIES) + len(self.own) + 1), self.regret
         if panels := len(_of_kind(self.panels, binary=True)):
-            lines = panels * len(BINARY_POLICIES)
+            lines = panels * (len(BINARY_POLICIES) + len(self.own))
             yield "lcb-2-samples", lines, self.convergence
             yield "lcb-3-gamma", lines * len(GAMMAS), self.against_gamma
             yield "lcb-4-alpha", panels * 2 * len(ALPHAS), self.against_alpha
             yield "lcb-5-6-levels", 0, self.levels
             yield "lcb-7-deltas", lines * 2 * len(DELTAS), self.against_deltas
         if panels := len(_of_kind(self.panels, binary=False)):
-            yield "hedge-2-lambda", panels * len(HEDGE_LINES) * len(LAMBDAS), self.against_lambda
+            lines = panels * (len(HEDGE_LINES) + len(self.own))
+            yield "hedge-2-lambda", lines * len(LAMBDAS), self.against_lambda
 
     def _grid(self, binary: bool, *row_labels: str) -> tuple[Any, list[tuple[str, Trace, Any]]]:
         """A figure with a column of panels for each trace, one panel for each label."""
@@ -84,7 +88,8 @@ class Plotter:
     def _measure(
         self, figure: str, name: str, policy: str, scenes: Sequence[Trace], setting: Setting
     ) -> Means:
-        means = (self.binary if scenes[0].binary else self.hedge).measure(policy, scenes, setting)
+        experiment = self.binary if scenes[0].binary else self.hedge
+        means = experiment.measure(self.own.get(policy, policy), scenes, setting)
         self.numbers.append((figure, name, policy, *vars(setting).values(), *means[:3]))
         return means
 
@@ -99,13 +104,13 @@ class Plotter:
         samples = checkpoints(self.binary.samples)
         for panel, (title, group) in zip(figure.subplots(1, 2), streams.items(), strict=True):
             totals = {}
-            for policy in (*HEADLINE_POLICIES, OPTIMUM):
+            for policy in (*HEADLINE_POLICIES, *self.own, OPTIMUM):
                 runs = (
                     self._measure(title, name, policy, stream, Setting())
                     for name, stream in zip(traces, group, strict=True)
                 )
                 totals[policy] = np.array([run.cost_so_far for run in runs])
-            for policy in HEADLINE_POLICIES:
+            for policy in (*HEADLINE_POLICIES, *self.own):
                 # Beating the thresholds on one trace must not hide regret on another.
                 regret = (totals[policy] - totals[OPTIMUM]).clip(0).mean(axis=0)
                 panel.plot([0, *samples], [0, *regret], **self.charts.line(policy))
@@ -118,7 +123,7 @@ class Plotter:
         figure, columns = self._grid(True, "cost per sample so far")
         samples = checkpoints(self.binary.samples)
         for name, trace, (panel,) in columns:
-            for policy in BINARY_POLICIES:
+            for policy in (*BINARY_POLICIES, *self.own):
                 means = self._measure("samples", name, policy, [trace], Setting())
                 panel.plot(samples, means.cost_so_far / samples, **self.charts.line(policy))
             _zoom(panel)
@@ -133,9 +138,9 @@ class Plotter:
         key: str,
         values: Sequence[float],
         base: Setting,
-        policies: Sequence[str] = BINARY_POLICIES,
+        policies: Sequence[str] = (),
     ) -> None:
-        for policy in policies:
+        for policy in policies or (*BINARY_POLICIES, *self.own):
             settings = (replace(base, **{key: value}) for value in values)
             costs = [self._measure(key, name, policy, [trace], each).cost for each in settings]
             panel.plot(values, costs, **self.charts.line(policy))
@@ -178,7 +183,7 @@ class Plotter:
     def against_lambda(self) -> Any:
         figure, columns = self._grid(False, "loss per sample", "accuracy", "share offloaded")
         for name, trace, stack in columns:
-            for label, policy, tau in HEDGE_LINES:
+            for label, policy, tau in (*HEDGE_LINES, *((own, own, 500) for own in self.own)):
                 settings = (Setting(1, 1, price, tau=tau) for price in LAMBDAS)
                 means = [self._measure("lambda", name, policy, [trace], s)[:3] for s in settings]
                 style = self.charts.line(policy) | {"label": label}
@@ -224,6 +229,11 @@ def reproduce(arguments: argparse.Namespace) -> int:
     from edge_agent.lab import charts
 
     matplotlib.rcParams.update(charts.STYLE)
+    own = {Path(reference).name: reference for reference in arguments.policy}
+    if not all(map(is_own, own)) or len(own) < len(arguments.policy):
+        raise ConfigError(
+            "--policy adds your own to the figures: give each as its own FILE.py:NAME"
+        )
     traces = _load(arguments.traces)
     if unknown := set(arguments.panels) - set(traces):
         raise ConfigError(f"there is no trace {min(unknown)}: choose from {', '.join(traces)}")
@@ -232,7 +242,7 @@ def reproduce(arguments: argparse.Namespace) -> int:
     with tqdm(unit="line", disable=None) as progress:
         binary = Experiment(arguments.samples, runs, arguments.seed, progress.update)
         hedge = replace(binary, samples=arguments.samples // 10, runs=hedge_runs)
-        plotter = Plotter(charts, traces, panels, binary, hedge)
+        plotter = Plotter(charts, traces, panels, binary, hedge, own)
         figures = [each for each in plotter.figures() if each[0].startswith(arguments.only)]
         if not figures:
             raise ConfigError(f"these traces give no figure called {arguments.only}: drop --only")
@@ -257,6 +267,7 @@ def main() -> int:
     add("traces", nargs="?", type=Path, help="a folder of traces, as replay reads them")
     add("--output", type=Path, default=Path("build/experiments"), help="default: %(default)s")
     add("--panels", nargs="+", default=[], metavar="TRACE", help="which traces get a panel")
+    add("--policy", action="append", default=[], metavar="FILE.py:NAME", help="add your own")
     add("--only", default="", metavar="NAME", help="draw the figures whose names start so")
     add("--samples", type=int, default=100_000, help="in a run; Hedge-HI's has a tenth")
     add("--runs", type=int, default=1, help="to average; Hedge-HI's has five times as many")

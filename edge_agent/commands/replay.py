@@ -45,6 +45,8 @@ def _replay(path: Path, settings: ReplaySettings) -> int:
     if comparing and settings.output:
         raise ConfigError("--output holds the results of one policy: give just one --policy")
     policies = {name: settings.policy_for(name, costs, trace) for name in (*names, *_YARDSTICKS)}
+    if len({policy.name for policy in policies.values()}) < len(policies):
+        raise ConfigError("two policies have the same file name and NAME: rename one")
     if not trace:
         return 0
 

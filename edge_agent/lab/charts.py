@@ -37,11 +37,14 @@ _LINES: dict[str, dict[str, Any]] = {
     "always-offload": {"color": "#888888", "linestyle": "-."},
     "offline-optimal": {"color": "black", "linestyle": "--", "linewidth": 1.1, "zorder": 4},
 }
+_OWN_COLOURS = ("#9a5fe0", "#e6194b", "#8a9a00", "#00a5a5", "#e040c0")
 
 
 def line(policy: str) -> dict[str, Any]:
     """Arguments for `plot` that give a policy the same line everywhere."""
-    return {"label": policy, **_LINES[policy]}
+    own = {"color": _OWN_COLOURS[sum(map(ord, policy)) % len(_OWN_COLOURS)], "linewidth": 2.2}
+    # Matplotlib leaves a label that starts with an underscore out of the legend.
+    return {"label": " " * policy.startswith("_") + policy, **_LINES.get(policy, own)}
 
 
 def add_legend(figure: Figure, columns: int = 5) -> None:

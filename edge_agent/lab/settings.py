@@ -10,6 +10,7 @@ from msgspec import Meta
 from edge_agent.config import PolicySettings, Settings
 from edge_agent.errors import ConfigError
 from edge_agent.formats.options import option, settings_from
+from edge_agent.formats.own_policy import is_own
 from edge_agent.lab.allowance import Allowance
 from edge_agent.lab.play import OfflineOptimal
 from edge_agent.lab.trace import ScoreScale, Trace
@@ -29,8 +30,8 @@ class ReplaySettings(PolicySettings):
     policy: tuple[str, ...] = option(
         (),
         "NAME",
-        f"{', '.join(REPLAY_POLICIES)} or all; repeat it or use commas to compare several "
-        f"(default: {DEFAULT_POLICY})",
+        f"{', '.join(REPLAY_POLICIES)}, FILE.py:NAME or all; repeat it or use commas to compare "
+        f"several (default: {DEFAULT_POLICY})",
     )
     positive: tuple[str, ...] = option(
         (), "NAME", "the positive class, where a binary trace has names for labels (repeatable)"
@@ -53,17 +54,20 @@ class ReplaySettings(PolicySettings):
     report: Path | None = option(None, "FILE", "write an HTML page with plots", written=True)
 
     def policy_names(self, binary: bool) -> list[str]:
-        typed = [name.lower() for given in self.policy for name in given.replace(",", " ").split()]
+        typed: list[str] = []
+        for part in ",".join(self.policy).split(","):
+            typed += [part.strip()] if is_own(part) else part.lower().split()
         unfit = {"h2t2": not binary, "fixed": not self.thresholds}
         names: list[str] = []
         for name in typed or [DEFAULT_POLICY]:
             if name == "all":
                 names += (name for name in REPLAY_POLICIES if not unfit.get(name))
-            elif name in REPLAY_POLICIES:
+            elif name in REPLAY_POLICIES or is_own(name):
                 names.append(name)
             else:
                 raise ConfigError(
-                    f"there is no policy {name:.40}: give {', '.join(REPLAY_POLICIES)} or all"
+                    f"there is no policy {name:.40}: give {', '.join(REPLAY_POLICIES)}, "
+                    "FILE.py:NAME or all"
                 )
         return list(dict.fromkeys(names))
 

@@ -69,13 +69,13 @@ class Trace:
 
 
 def read_trace(
-    path: Path,
+    path: Path | str,
     positive: Sequence[str] = (),
     scores: ScoreScale | None = None,
     skip_unlabelled: bool = False,
 ) -> Trace:
     """Read `score,label` or `score,prediction,label`, and optionally `cost` and `true_label`."""
-    table = load_table(path, ("score", "label"), "trace")
+    table = load_table(Path(path), ("score", "label"), "trace")
     columns = _Columns(table)
     if not columns.lines:
         raise ConfigError(f"{path} has a header but no rows")

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.formats.own_policy import build_policy
 from edge_agent.lab.play import OfflineOptimal, Run, play
 from edge_agent.lab.trace import Trace
-from edge_agent.policy import Costs, make_policy
+from edge_agent.policy import Costs
 
 POINTS_IN_TIME = 100
 
@@ -80,7 +81,7 @@ def _play(name: str, stretches: Sequence[Trace], setting: Setting, seed: int) ->
     if name == OfflineOptimal.name:
         return [play(OfflineOptimal(costs, stretch), stretch) for stretch in stretches]
     horizon = sum(map(len, stretches))
-    policy = make_policy(
+    policy = build_policy(
         name, costs, seed=seed, horizon=horizon, alpha=setting.alpha, tau=setting.tau
     )
     return [play(policy, stretch) for stretch in stretches]
