@@ -9,7 +9,8 @@ from msgspec import Meta
 
 from edge_agent.errors import ConfigError
 from edge_agent.formats.options import option, refuse_overwriting
-from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy, make_policy
+from edge_agent.formats.own_policy import build_policy
+from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy
 
 Price = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -92,7 +93,7 @@ class PolicySettings:
     def build_policy(self, name: str, costs: Costs, source_length: int | None) -> Policy:
         options = {key: getattr(self, key) for key in ("seed", "horizon", "alpha", "tau")}
         try:
-            return make_policy(
+            return build_policy(
                 name, costs, source_length=source_length, thresholds=self.thresholds, **options
             )
         except ValueError as error:
@@ -125,7 +126,9 @@ class _RunSettings:
     positive: tuple[str, ...] = option(
         (), "NAME", "makes the task binary: a class, group or pattern against the rest (repeatable)"
     )
-    policy: PolicyName = option(DEFAULT_POLICY, "NAME", "one of " + ", ".join(POLICY_NAMES))
+    policy: PolicyName = option(
+        DEFAULT_POLICY, "NAME", ", ".join(POLICY_NAMES) + " or FILE.py:NAME"
+    )
     limit: Annotated[int, Meta(ge=0)] | None = option(None, "N", "stop after this many samples")
     threads: Annotated[int, Meta(ge=1, le=64)] | None = option(
         None, "N", "image files to classify at once (default: one a core, up to 4)"

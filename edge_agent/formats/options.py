@@ -17,6 +17,7 @@ import msgspec.inspect
 
 from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import mask_secrets
+from edge_agent.formats.own_policy import beside, is_own
 from edge_agent.formats.text import read_text
 
 Schema = TypeVar("Schema")
@@ -215,6 +216,8 @@ def _convert(raw: Any, field: dataclasses.Field[Any]) -> Any:
         raw = raw.tolist()
     if origin in (tuple, dict) and (isinstance(raw, str) or not isinstance(raw, Sequence | dict)):
         raw = [raw]
+    if field.name == "policy" and is_own(raw):
+        return raw
     if _is_numbers(field):
         raw = [float(part) for item in raw for part in re.split(r"[,\s]+", str(item).strip())]
     elif origin is dict and not isinstance(raw, dict):
@@ -273,6 +276,8 @@ def _path(kind: type, value: object) -> Path:
 
 def _beside(config: Path, value: Any, field: dataclasses.Field[Any]) -> Any:
     """Paths in a configuration file mean the same whichever folder the program starts in."""
+    if field.name == "policy":
+        return beside(config.parent, value)
     if isinstance(value, Path) and value != Path("-"):
         return config.parent / value
     if field.metadata["maybe_path"] and value and not value.startswith("~"):
