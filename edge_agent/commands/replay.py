@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
         prog="edge-agent replay",
         description="Show what each policy and price would have cost on a recorded trace.",
     )
-    columns = "CSV with score,label or score,prediction,label, and optionally cost"
+    columns = "CSV with score,label or score,prediction,label, and optionally cost and true_label"
     parser.add_argument("trace", type=Path, metavar="TRACE", help=columns)
     add_options(parser, ReplaySettings)
     arguments = parser.parse_args(argv)
@@ -44,17 +44,30 @@ def _replay(path: Path, settings: ReplaySettings) -> int:
     comparing = len(names) > 1
     if comparing and settings.output:
         raise ConfigError("--output holds the results of one policy: give just one --policy")
-    first, *others = (
-        settings.policy_for(name, costs, trace) for name in dict.fromkeys([*names, *_YARDSTICKS])
-    )
+    policies = {name: settings.policy_for(name, costs, trace) for name in (*names, *_YARDSTICKS)}
+    if len({policy.name for policy in policies.values()}) < len(policies):
+        raise ConfigError("two policies have the same file name and NAME: rename one")
     if not trace:
         return 0
 
-    runs = [play(first, trace) if comparing else _play_aloud(first, trace, settings.output)]
-    runs += (play(policy, trace) for policy in others)
-    setting = f"{len(trace):,} samples, {order}. {summary.describe_costs(costs, offload_words)}"
-    table, optimum = summary.aligned(summary.comparison(runs)), summary.describe_optimum(runs)
-    print(setting, table, optimum, sep="\n\n", file=sys.stdout if comparing else sys.stderr)
+    runs = {}
+    for name, policy in policies.items():
+        if comparing or name != names[0]:
+            runs[name] = play(policy, trace, allowance=settings.allowance(trace))
+        else:
+            runs[name] = _play_aloud(policy, trace, settings)
+    prices = f"{len(trace):,} samples, {order}. {summary.describe_costs(costs, offload_words)}"
+    notes = prices, settings.describe_budget(), summary.describe_labels(trace)
+    setting = "\n".join(filter(None, notes))
+    options = " ".join(settings.live_options(summary.best_live(runs), costs))
+    print(
+        setting,
+        summary.aligned(summary.comparison(runs)),
+        summary.describe_optimum(runs),
+        f"{summary.describe_best(runs)}\n  {options}",
+        sep="\n\n",
+        file=sys.stdout if comparing else sys.stderr,
+    )
     if settings.report:
         from edge_agent.lab.report import report_page
 
@@ -76,11 +89,12 @@ def _check_destinations(trace: Path, settings: ReplaySettings) -> None:
         import_extra("matplotlib", "plot", "--report")
 
 
-def _play_aloud(policy: Policy, trace: Trace, output: Path | None) -> Run:
+def _play_aloud(policy: Policy, trace: Trace, settings: ReplaySettings) -> Run:
     """Write a result a row, except to a terminal."""
-    if output is None and sys.stdout.isatty():
-        return play(policy, trace)
-    lines = JsonLines(output)
+    allowance = settings.allowance(trace)
+    if settings.output is None and sys.stdout.isatty():
+        return play(policy, trace, allowance=allowance)
+    lines = JsonLines(settings.output)
 
     def write(rows: Trace, decisions: Sequence[Decision]) -> None:
         for outcome in outcomes(rows, decisions, policy.costs):
@@ -90,6 +104,6 @@ def _play_aloud(policy: Policy, trace: Trace, output: Path | None) -> Run:
 
     try:
         with closing(lines):
-            return play(policy, trace, write)
+            return play(policy, trace, write, allowance)
     except BrokenPipeError:  # Such as `| head`.
         raise SystemExit(0) from None
