@@ -43,7 +43,7 @@ FORECASTS_KEPT = 300
 CANDIDATES_KEPT = 12
 FADING = 0.99
 """With each answer, older forecasts count for this much of what they did."""
-USUAL_SLIP_RATE, SLIP_PRIOR_ANSWERS, MAX_SLIP_RATE = 0.02, 10, 0.25
+USUAL_SLIP_RATE, SLIP_PRIOR_ANSWERS, MAX_SLIP_RATE = 0.01, 10, 0.25
 
 
 def evidence(

@@ -29,7 +29,7 @@ SIDE_UNSEEN = 0.1
 """While one side has no answer, the model watches for it, so audits need only this share."""
 ROUNDED_AWAY = 0.0003
 """At least this much probability is spread over the model's classes, since 8 bits hide it."""
-SLIP_DISCOUNT = 0.7
+SLIP_DISCOUNT = 0.5
 """How far an answer that is surely a slip gives way to the forecast."""
 REFIT_GROWTH = 1.25
 ANSWERS_TO_TUNE_ON = 256

@@ -17,9 +17,9 @@ Floats: TypeAlias = NDArray[np.float32]
 Features: TypeAlias = NDArray[Any]
 """One row for each sample. Pictures come as bytes, and rows of a table as floats."""
 
-TYPICAL_DISTANCE = 0.4
+TYPICAL_DISTANCE = 0.5
 """The mean d between two samples. So wide a kernel is nearly linear, which suits deep features."""
-FIRST_NOISE, MIN_NOISE, MAX_NOISE = 0.02, 0.004, 0.4
+FIRST_NOISE, MIN_NOISE, MAX_NOISE = 0.02, 0.005, 0.4
 EVEN_SHARE = 0.05
 """This is spread evenly, so that a change shows in any view, and each can win back its share."""
 MIN_ANSWERS_TO_TUNE = 12
