@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run device models against one server over labelled photos, and compare the policies.
+"""Run device models against one server over labelled photos, and compare the policies alone.
 
 Each FOLDER holds photos, and a labels.csv with the columns `file` and `name`.
 """
@@ -24,7 +24,7 @@ def true_names(folders: list[Path]) -> dict[Path, str]:
 
 
 def run(truth: dict[Path, str], **options: object) -> list[str]:
-    with Agent(deadline=120, in_flight=2, seed=1, **options) as agent:
+    with Agent(deadline=120, in_flight=2, seed=1, learn=False, **options) as agent:
         answers = {photo: agent.submit(photo) for photo in truth}
     right = sum(
         answers[photo].result().label.partition(",")[0] == name for photo, name in truth.items()

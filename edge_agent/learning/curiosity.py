@@ -7,16 +7,19 @@ import numpy as np
 
 from edge_agent.learning.metric import Floats
 
-LESSON, FIRST_LESSON = 0.26, 0.3
+# Lessons are in errors saved. These values gave the least cost on real streams.
+LESSON, FIRST_LESSON, NOVEL_LESSON = 0.26, 0.3, 0.08
 LESSON_FOR_OWN_CLASSES = 1.7
 """Answers count for so much more where the model may know nothing of the classes."""
-NOVEL_LESSON, USUAL_NOVELTY = 0.08, 0.5
 LESSON_BY_NOISE, LESSON_BY_NOVELTY = 0.2, 0.7
+"""Each constant named BY is the power to which its cause is raised."""
 AUDIT, AUDIT_FOR_STRANGERS, AUDIT_AFTER_CHANGE = 0.003, 0.4, 0.3
 AUDIT_BY_NOVELTY, AUDIT_BY_DRIFT = 0.45, 3.0
 FEW_ANSWERS = 1.0
+"""A class stops being a stranger within a few times this many answers."""
 RECENT_SAMPLES, USUAL_SAMPLES = 7, 100
-USUAL_DRIFT, MAX_DRIFT = 0.4, 2.0
+USUAL_NOVELTY, USUAL_DRIFT, MAX_DRIFT = 0.5, 0.4, 2.0
+"""Chance alone often takes novelty and drift up to their usual values."""
 
 
 class Traffic(NamedTuple):

@@ -11,6 +11,7 @@ from edge_agent.formats.wire import Reply
 from edge_agent.learning import memory
 from edge_agent.learning.saved import pack, unpack
 from edge_agent.learning.student import Student
+from edge_agent.model.features import row_features
 from edge_agent.model.task import Task
 from edge_agent.policy import Costs, make_policy
 
@@ -200,3 +201,24 @@ def test_a_long_wait_for_a_rare_side_does_not_overrule_a_model_that_sees_it():
         reading, question = read(0.002)
         device.student.learn(question, device.task.judge(reading, Reply("a")), Reply("a"))
     assert read(0.97)[0].local_label == "b"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(6))
+def test_no_mix_of_odd_rows_and_answers_breaks_the_arithmetic(seed):
+    rng, labels = np.random.default_rng(seed), [f"class {number}" for number in range(300)]
+    positive = labels[: 100 * (seed % 3)]
+    costs = Costs.for_binary(1, 50) if positive else Costs.for_many_classes()
+    task = Task(labels, positive, None, costs, learning=True)
+    student = Student(task, [1] * WIDTH, rows=True, own_classes=seed >= 3)
+    odd_values = np.float32([0, 0, 0, 1, 1e-30, -1e-6, 1.7e9, 3e38, -3e38])
+    for _ in range(600):
+        row = row_features([rng.choice(odd_values[: rng.integers(1, 10)], WIDTH)])
+        model = (rng.dirichlet([0.01] * 300, 1) * 256).astype(int).astype(np.float32) / 256
+        ((reading, question),) = student.revise([task.read(model[0])], model, row)
+        assert reading.advice is None or 0 <= reading.advice.chance <= 1
+        assert np.isfinite(reading.advice or 0).all()
+        names = rng.choice([*labels, "unlisted"], 3, replace=False).tolist()
+        scores = dict(zip(names, sorted(rng.dirichlet([0.3] * 3), reverse=True), strict=True))
+        reply = Reply(names[0], scores=scores if rng.random() < 0.5 else None)
+        student.learn(question, task.judge(reading, reply), reply)
