@@ -19,7 +19,7 @@ Answer: TypeAlias = dict[Key, float]
 
 MAX_KEYS = 256
 MAX_NOVELTY = 3.0
-ROWS_AT_ONCE = 32
+ROWS_AT_ONCE, BAND_ROWS = 32, 128
 
 
 class Scores(NamedTuple):
@@ -78,8 +78,10 @@ class Head:
     def score(self, samples: Features) -> Scores:
         count = len(self.answers)
         distances = self.metric.distances(samples, self.samples, self._lengths[:count])
-        white, variance = self._whiten(np.exp(-distances))
-        novelty = np.log(variance * self._precisions[distances.argmin(axis=1)]) * (count > 1)
+        nearest = distances.argmin(axis=1)
+        likeness = np.exp(np.negative(distances, out=distances), out=distances)
+        white, variance = self._whiten(likeness)
+        novelty = np.log(variance * self._precisions[nearest]) * (count > 1)
         by_key = white @ self._white_targets[: len(self.keys), :count].T
         return Scores(by_key, variance, novelty.clip(-MAX_NOVELTY, MAX_NOVELTY))
 
@@ -111,5 +113,9 @@ class Head:
 
     def _whiten(self, likeness: Floats) -> tuple[Floats, Floats]:
         count, noise = likeness.shape[1], self.metric.noise
-        white = likeness @ self._whitener[:count, :count].T
+        white = np.empty_like(likeness)
+        # The whitener is zero above its diagonal, and taking it in bands skips most of that.
+        for start in range(0, count, BAND_ROWS):
+            end = min(start + BAND_ROWS, count)
+            white[:, start:end] = likeness[:, :end] @ self._whitener[start:end, :end].T
         return white, np.maximum(1 + noise - np.einsum("ij,ij->i", white, white), noise)

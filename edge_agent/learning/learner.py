@@ -94,7 +94,8 @@ class Learner:
         self._classes, self._expected = classes, len(classes) * expected
         self._has_models_sides = type(classes[0]) is bool and not expected
         self._places = {key: place for place, key in reversed([*enumerate(classes)])}
-        self._shape = memory.capacity(sum(view_sizes) * np.dtype(dtype).itemsize), sum(view_sizes)
+        width, kind = sum(view_sizes), np.dtype(dtype)
+        self._shape = memory.capacity(width * kind.itemsize, rows=kind.kind == "f"), width
         self.max_examples = int(self._shape[0] * memory.EXAMPLES_SHARE)
         self._learning = threading.Lock()
         self.knowledge = Knowledge(Head(Metric.even(view_sizes), np.empty(self._shape, dtype)))

@@ -7,6 +7,8 @@ from edge_agent.learning.head import MAX_KEYS, Answer, Key
 
 MAX_ANSWERS = 512
 """Each one adds to the time of every sample. Half as many again saved under 1% of the cost."""
+MAX_ROW_ANSWERS = 384
+"""A row takes a hundredth of a picture's time, so it can afford fewer."""
 MAX_BYTES = 3_750_000
 """Two copies fit in 8 MB, as they must while one replaces the other on disk."""
 KEPT_SHARE = 7 / 8
@@ -16,8 +18,8 @@ SAFE_PER_CLASS = 16
 """A class's newest answers outlive the rest, so a common class cannot push a rare one out."""
 
 
-def capacity(sample_bytes: int) -> int:
-    return max(min(MAX_ANSWERS, MAX_BYTES // sample_bytes), 8)
+def capacity(sample_bytes: int, *, rows: bool) -> int:
+    return max(min(MAX_ROW_ANSWERS if rows else MAX_ANSWERS, MAX_BYTES // sample_bytes), 8)
 
 
 def main_key(answer: Answer) -> Key:

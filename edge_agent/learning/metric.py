@@ -61,7 +61,8 @@ class Metric:
         pull = centred * (-2 * self.weights)
         # The many others are centred by algebra, which saves a pass over them.
         own = -0.5 * np.einsum("ij,ij->i", pull, centred) - pull @ self.centre
-        found: Floats = np.hstack([pull @ part.T for part in _as_floats(others)])
+        parts = [pull @ part.T for part in _as_floats(others)]
+        found: Floats = np.hstack(parts) if parts[1:] else parts[0]
         found += their_lengths
         found += own[:, None]
         np.maximum(found, 0, out=found)

@@ -1,9 +1,10 @@
 """The learner in the task's own terms: readings out, and the server's replies in."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from edge_agent.formats.wire import Reply
@@ -18,7 +19,7 @@ from edge_agent.records import Reading, Verdict
 MAX_RUNNERS_UP = 2
 
 
-class Question(NamedTuple):
+class Question(Struct, frozen=True, gc=False):
     """What is kept with an offload, so that its answer is set against the forecast made then."""
 
     samples: Features
@@ -40,6 +41,7 @@ class Student:
         self._task = task
         self._places = {name: place for place, name in reversed([*enumerate(task.labels)])}
         self._by_side = task.binary and (len(task.labels) == 2 or not own_classes)
+        self._first_is_positive = task.labels[0] in task.positive_labels[:1]
         self._classes: Sequence[Key] = (False, True) if self._by_side else task.labels
         dtype = np.float32 if rows else np.int8
         self.learner = Learner(self._classes, view_sizes, dtype, expected=own_classes)
@@ -49,7 +51,9 @@ class Student:
     ) -> list[tuple[Reading, Question]]:
         """Each argument has a row for each sample. Before any answer, the readings stand."""
         model = probabilities
-        if self._by_side:
+        if self._by_side and len(self._task.labels) == 2:
+            model = probabilities[:, ::-1] if self._first_is_positive else probabilities
+        elif self._by_side:
             positive = np.array([*map(self._task.positive_chance, probabilities)], np.float32)
             model = np.column_stack([1 - positive, positive])
         if forecast := self.learner.forecast(samples, model):
@@ -67,8 +71,8 @@ class Student:
         if verdict.target is None:
             return
         answer = self._side(verdict) if self._by_side else self._class(verdict, reply)
-        samples, forecast, row = question
-        self.learner.learn(samples[row : row + 1], answer, forecast, row, example=example)
+        samples, row = question.samples, question.row
+        self.learner.learn(samples[row : row + 1], answer, question.forecast, row, example=example)
 
     def learn_example(self, question: Question, name: str, digest: str) -> None:
         """A user's label is learned as a server's sure answer would be."""
@@ -106,24 +110,23 @@ class Student:
             doubt, negatives = 1 - chance, _likeliest(keys, chances)
             positives = negatives
         lessons = forecast.first_lessons + forecast.lesson_rates * doubt
-        figures = np.column_stack([chance.clip(0, 1), lessons, forecast.audit_rates]).tolist()
+        columns = (each.tolist() for each in (chance.clip(0, 1), lessons, forecast.audit_rates))
+        slips, places, no_place = forecast.server_error, self._places, len(self._task.labels)
         readings = []
-        for own, no, yes, (sure, lesson, audit_rate) in zip(
-            plain, negatives, positives, figures, strict=True
+        for own, no, yes, sure, lesson, audit_rate in zip(
+            plain, negatives, positives, *columns, strict=True
         ):
-            advice = Advice(sure, lesson, audit_rate, forecast.server_error, own.level)
-            name = yes if sure >= 0.5 else no
-            place = self._places.get(name, len(self._task.labels))
-            readings.append(
-                Reading(to_level(sure), place, name, no, yes, own.model_label, own, advice)
-            )
+            advice = Advice(sure, lesson, audit_rate, slips, own.level)
+            name, level = yes if sure >= 0.5 else no, to_level(sure)
+            place = places.get(name, no_place)
+            readings.append(Reading(level, place, name, no, yes, own.model_label, own, advice))
         return readings
 
     def _names(
         self, side: bool, forecast: Forecast, plain: Sequence[Reading], probabilities: Floats
     ) -> list[str]:
         """Per sample, the likeliest class on one side: the model's, or one that has answers."""
-        own = [reading.label(side) for reading in plain]
+        own = [reading.positive_label if side else reading.negative_label for reading in plain]
         keys = enumerate(forecast.head_keys)
         columns = {
             n: i for i, n in keys if isinstance(n, str) and self._task.is_positive(n) == side

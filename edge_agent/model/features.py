@@ -41,7 +41,7 @@ class View:
         pooled = (self._pooling @ values).ravel()
         if not self._spread:
             return _as_bytes(pooled - self._zero)
-        mean_squares = np.einsum("ij,ij->j", values, values) / len(values)
+        mean_squares = self._pooling[0] @ np.square(values, out=values)
         return _as_bytes(np.sqrt(np.maximum(mean_squares - pooled**2, 0)))
 
 

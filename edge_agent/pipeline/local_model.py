@@ -20,7 +20,7 @@ from edge_agent.model.task import Task, is_binary
 from edge_agent.records import Reading, Row, Sample
 
 
-class Observation(Struct, frozen=True):
+class Observation(Struct, frozen=True, gc=False):
     """A sample after the local model. Without a reading, the sample holds an error."""
 
     sample: Sample
@@ -94,10 +94,6 @@ class LocalModel:
             features = np.array([each.features for each in read])
         readings = cast(list[Reading], [each.reading for each in read])
         probabilities = np.array([each.probabilities for each in read])
-        revised = iter(self.student.revise(readings, probabilities, features))
-
-        def revision(seen: Observation) -> Observation:
-            reading, question = next(revised)
-            return Observation(seen.sample, reading, question=question)
-
-        return [revision(each) if each.reading else each for each in observations]
+        revised = zip(read, self.student.revise(readings, probabilities, features), strict=True)
+        answered = (Observation(each.sample, new[0], None, None, new[1]) for each, new in revised)
+        return [next(answered) if each.reading else each for each in observations]

@@ -14,13 +14,10 @@ from bench.inputs import ROW_MODEL, write_folder, write_table
 from bench.timing import interleaved
 from edge_agent import Agent
 from edge_agent.formats.wire import Reply
-from edge_agent.learning.memory import MAX_ANSWERS
 from edge_agent.pipeline.local_model import LocalModel, Observation
 from edge_agent.records import Row, Sample
 
 ROUNDS = 5
-ANSWERED_SHARE = 0.3
-"""The share of frames that are taken to be learned from. It is higher only in the first minutes."""
 
 
 def frames_case(
@@ -47,9 +44,10 @@ def _case(
     # No link is opened under a budget of 0, and the policy still decides every sample.
     options |= {"budget": "0/day", "cost_offload": 1e6, "output": scratch / "learning.jsonl"}
     with Agent(**options) as taught:
-        _teach(taught.local_model, samples, MAX_ANSWERS)
-        # This many answers take the memory through two refits, and leave it full again.
-        answer_ms = _teach(taught.local_model, samples, MAX_ANSWERS // 4)
+        capacity = len(taught.local_model.student.learner.knowledge.head.room)
+        _teach(taught.local_model, samples, capacity)
+        # This many answers take the memory through two thinnings, and leave it full again.
+        answer_ms = _teach(taught.local_model, samples, capacity // 4)
 
     @contextmanager
     def agent(learn: bool) -> Iterator[Callable[[], None]]:

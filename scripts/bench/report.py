@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.learning import ANSWERED_SHARE
 from edge_agent.lab.summary import aligned
 
 Figures = dict[str, Any]
@@ -58,12 +57,11 @@ def _video(figures: Figures) -> Iterator[list[str]]:
 
 
 def _learning(figures: Figures) -> Iterator[list[str]]:
-    with_answers = f"if {ANSWERED_SHARE:.0%} are learned"
-    yield ["learner, CPU ms", "off", "on", "added", "one answer", with_answers]
+    yield ["learner, CPU ms", "off", "on", "added", "learning one answer"]
     for name, case in figures["learning"].items():
         plain, learning, answer = (case[key] for key in ("plain_ms", "learning_ms", "answer_ms"))
-        added = (f"{(learning + share * answer) / plain - 1:+.0%}" for share in (0, ANSWERED_SHARE))
-        yield [name, f"{plain:.3g}", f"{learning:.3g}", next(added), f"{answer:.3g}", next(added)]
+        added = f"{learning / plain - 1:+.0%}"
+        yield [name, f"{plain:.3g}", f"{learning:.3g}", added, f"{answer:.3g}"]
 
 
 def _stages(figures: Figures) -> Iterator[list[str]]:
