@@ -5,10 +5,13 @@ row to that, so a head never changes: a longer one shares its arrays, and reader
 """
 
 import copy
+import math
+import mmap
 from collections.abc import Sequence
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from edge_agent.learning.metric import Features, Floats, Metric
 
@@ -20,6 +23,16 @@ Answer: TypeAlias = dict[Key, float]
 MAX_KEYS = 256
 MAX_NOVELTY = 3.0
 ROWS_AT_ONCE, BAND_ROWS = 32, 128
+
+
+def blank(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Features:
+    """Zeros that take memory only where they are written, and give it back when they are dropped.
+
+    The heap would keep each old head's megabytes, though nothing else here is large enough to
+    reuse them.
+    """
+    pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE)
+    return np.frombuffer(pages, dtype).reshape(shape)
 
 
 class Scores(NamedTuple):
@@ -51,9 +64,9 @@ class Head:
         self.totals = np.zeros(MAX_KEYS, np.float32)
         """Per key, the sum of its answers."""
         self._lengths = np.zeros(capacity, np.float32)
-        self._whitener = np.zeros((capacity, capacity), np.float32)
-        self._targets = np.zeros((MAX_KEYS, capacity), np.float32)
-        self._white_targets = np.zeros_like(self._targets)
+        self._whitener = blank((capacity, capacity))
+        self._targets = blank((MAX_KEYS, capacity))
+        self._white_targets = blank((MAX_KEYS, capacity))
         self._precisions = np.zeros(capacity, np.float32)
         """Per answer, one over its variance given all the others."""
 

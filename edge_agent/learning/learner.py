@@ -18,7 +18,7 @@ from edge_agent.learning.calibration import (
     evidence,
     new_class_chance,
 )
-from edge_agent.learning.head import Answer, Head, Key, Scores
+from edge_agent.learning.head import Answer, Head, Key, Scores, blank
 from edge_agent.learning.metric import Features, Floats, Metric
 
 UNLISTED_CLASSES = 0.2
@@ -98,7 +98,7 @@ class Learner:
         self._shape = memory.capacity(width * kind.itemsize, rows=kind.kind == "f"), width
         self.max_examples = int(self._shape[0] * memory.EXAMPLES_SHARE)
         self._learning = threading.Lock()
-        self.knowledge = Knowledge(Head(Metric.even(view_sizes), np.empty(self._shape, dtype)))
+        self.knowledge = Knowledge(Head(Metric.even(view_sizes), blank(self._shape, dtype)))
         self.traffic = curiosity.Traffic()
 
     def forecast(self, samples: Features, model: Floats) -> Forecast | None:
@@ -237,7 +237,7 @@ class Learner:
 
 def _thinned(head: Head, staying: dict[int, Answer]) -> Head:
     """Readers may still hold the old head, so the new one gets a room of its own."""
-    room = np.empty_like(head.room)
+    room = blank(head.room.shape, head.room.dtype)
     # Only this mode writes straight into the room, without a copy of megabytes.
     samples = head.room.take(np.fromiter(staying, int), 0, room[: len(staying)], "clip")
     return Head(head.metric, room).extended(samples, list(staying.values()))
