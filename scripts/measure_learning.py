@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from compare_pairing import true_names
 
 from edge_agent import Agent
 from edge_agent.commands.demo.meters import MeterDigits
@@ -52,9 +53,8 @@ def streams(folders: list[Path], models: list[str], seed: int) -> Iterator[Strea
     for folder in folders:
         files = sorted(p for p in folder.glob("*/*") if p.suffix.lower() in IMAGE_SUFFIXES)
         named = [(path, path.parent.name) for path in files]
-        if (table := folder / "labels.csv").exists():
-            rows = csv.DictReader(table.read_text("utf-8-sig").splitlines())
-            named = [(folder / row["file"], row["name"]) for row in rows]
+        if (folder / "labels.csv").exists():
+            named = [*true_names([folder]).items()]
         if not named:
             raise ConfigError(f"{folder} has no labels.csv, and no subfolders of photos")
         random.Random(seed).shuffle(named)

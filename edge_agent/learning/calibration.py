@@ -13,6 +13,7 @@ import numpy as np
 
 from edge_agent.learning.head import Scores
 from edge_agent.learning.metric import Floats
+from edge_agent.model.outputs import softmax
 
 _PRIOR = np.array(
     [
@@ -94,7 +95,7 @@ class Calibration:
         log_odds = found @ self.weights
         behind = found - found[np.arange(len(found)), log_odds.argmax(axis=1), None]
         doubt = np.einsum("ijk,ijk->ij", behind @ self.covariance, behind)
-        return _softmax((behind @ self.weights) / np.sqrt(1 + CAUTION * doubt))
+        return softmax((behind @ self.weights) / np.sqrt(1 + CAUTION * doubt))
 
     def slip_chance(self, chance: Floats, share: Floats) -> Floats:
         """The chance that an answer is a slip, given its class's chance and share of the answers.
@@ -124,7 +125,7 @@ class Calibration:
         """One step of expectation-maximisation for the slips, and of Newton for the weights."""
         found, shares = self.past_evidence, self.past_shares
         flat = found.reshape(-1, len(_PRIOR))
-        chances = _softmax((flat @ self.weights).reshape(shares.shape) - 1e3 * (shares < 0))
+        chances = softmax((flat @ self.weights).reshape(shares.shape) - 1e3 * (shares < 0))
         answers = self.past_answers * FADING ** np.arange(len(found), dtype=np.float32)[:, None]
         slips = answers * self.slip_chance(chances, shares.clip(0))
         slip_rate = (slips.sum() + USUAL_SLIP_RATE * SLIP_PRIOR_ANSWERS) / (
@@ -144,8 +145,3 @@ class Calibration:
         return replace(
             self, weights=self.weights + step, covariance=covariance, slip_rate=slip_rate
         )
-
-
-def _softmax(log_odds: Floats) -> Floats:
-    powers = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True), np.float32)

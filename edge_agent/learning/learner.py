@@ -95,10 +95,10 @@ class Learner:
         self._has_models_sides = type(classes[0]) is bool and not expected
         self._places = {key: place for place, key in reversed([*enumerate(classes)])}
         width, kind = sum(view_sizes), np.dtype(dtype)
-        self._shape = memory.capacity(width * kind.itemsize, rows=kind.kind == "f"), width
-        self.max_examples = int(self._shape[0] * memory.EXAMPLES_SHARE)
+        shape = memory.capacity(width * kind.itemsize, rows=kind.kind == "f"), width
+        self.max_examples = int(shape[0] * memory.EXAMPLES_SHARE)
         self._learning = threading.Lock()
-        self.knowledge = Knowledge(Head(Metric.even(view_sizes), blank(self._shape, dtype)))
+        self.knowledge = Knowledge(Head(Metric.even(view_sizes), blank(shape, dtype)))
         self.traffic = curiosity.Traffic()
 
     def forecast(self, samples: Features, model: Floats) -> Forecast | None:

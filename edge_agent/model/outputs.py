@@ -74,9 +74,9 @@ def probabilities_from_scores(scores: Probabilities) -> Probabilities:
 
 
 def softmax(logits: Probabilities) -> Probabilities:
-    powers: Probabilities = np.exp(logits - logits.max())
-    powers /= powers.sum()
-    return powers
+    """Along the last axis."""
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=-1, keepdims=True), np.float32)
 
 
 def _both_sides(chance: Probabilities) -> Probabilities:

@@ -60,7 +60,7 @@ class Output:
         self._dropped += 1
 
 
-class Allowance:
+class HostAllowance:
     """What an output may send to a host. It counts as remote until it is found nearby."""
 
     def __init__(self, host: str, claim: Claim | None) -> None:

@@ -18,7 +18,7 @@ from edge_agent.config import Settings
 from edge_agent.errors import ConfigError, import_extra
 from edge_agent.formats.text import read_text
 from edge_agent.outputs import home_assistant
-from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Allowance, Claim, Output
+from edge_agent.outputs.base import CLOSE_TIMEOUT_S, Claim, HostAllowance, Output
 from edge_agent.records import Alert, Event, Outcome, VisitEnded, VisitStarted
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Mqtt(Output):
         self._closing = False
         self._client = make_client(settings)
         self._broker = f"{self._client.host}:{self._client.port}"
-        self._pay = Allowance(self._client.host, claim).pay
+        self._pay = HostAllowance(self._client.host, claim).pay
         self._retained = self._answer, self._problem, self._picture = [
             _Retained(self._client, f"{self._topic}/{name}")
             for name in ("answer", "problem", "picture")

@@ -1,6 +1,5 @@
 """Posts visits and alerts in a form that ntfy shows and Home Assistant reads, as they are."""
 
-import logging
 import threading
 from contextlib import closing
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -11,8 +10,9 @@ from requests.adapters import HTTPAdapter
 
 from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import printable
-from edge_agent.outputs.base import Allowance, Claim, Output
+from edge_agent.outputs.base import Claim, HostAllowance, Output
 from edge_agent.records import Alert, Event, Outcome, VisitStarted
+from edge_agent.system.logs import mute_urllib3_on
 
 NAME = "webhook"
 TIMEOUT_S = 10.0
@@ -22,9 +22,8 @@ MAX_TEXT_CHARACTERS = 300
 PACKET_OVERHEAD, EXCHANGE_BYTES = 1.08, 9000
 _WORTH_RETRYING = (408, 429)
 
-# urllib3's messages quote the URL, whose path is often the secret. `Queued` names the thread.
-for _name in ("urllib3.connection", "urllib3.connectionpool"):
-    logging.getLogger(_name).addFilter(lambda _: threading.current_thread().name != NAME)
+# The URL's path is often the secret. `Queued` names the thread.
+mute_urllib3_on(NAME)
 
 
 class _Refused(Exception):
@@ -47,7 +46,7 @@ class Webhook(Output):
             raise ConfigError("webhook must be an http or https URL, such as https://ntfy.sh/TOPIC")
         self._url, self._host = parts.geturl(), parts.hostname
         self._own_keys = parse_qs(parts.query).keys()
-        self._allowance = Allowance(self._host, claim)
+        self._allowance = HostAllowance(self._host, claim)
         self._stopped = threading.Event()
 
     def wants(self, outcome: Outcome) -> bool:

@@ -79,7 +79,9 @@ class LocalModel:
             return Observation(replace(sample, payload=None, error=str(error)))
         model_label = self.classifier.labels[probabilities.argmax()] if self.student else None
         if self._chosen:
-            probabilities, finer = self._chosen.read(probabilities), self._chosen.read(finer)
+            chosen = self._chosen.read(probabilities)
+            finer = chosen if finer is probabilities else self._chosen.read(finer)
+            probabilities = chosen
         reading = self.task.read(probabilities, model_label)
         return Observation(sample, reading, finer, features)
 

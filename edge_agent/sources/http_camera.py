@@ -1,8 +1,6 @@
 """Cameras that send pictures over HTTP: a stream of JPEGs, or one picture a request."""
 
 import io
-import logging
-import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator
@@ -22,14 +20,14 @@ from edge_agent.sources.base import FrameRate
 from edge_agent.sources.live import CameraError, Connection, LoginRefused
 from edge_agent.sources.mjpeg import JPEG_START, MAX_FRAME_BYTES, JpegSplitter
 from edge_agent.sources.trust import Trust
+from edge_agent.system.logs import mute_urllib3_on
 
 DEFAULT_POLL_FPS = 2.0
 _BLOCK_BYTES = 65_536
 _SNIFFED_BYTES = 16
 
-# urllib3's messages quote a URL's query, where some cameras want their password.
-for _name in ("urllib3.connection", "urllib3.connectionpool"):
-    logging.getLogger(_name).addFilter(lambda _: threading.current_thread().name != live.THREAD)
+# Some cameras want their password in the URL's query.
+mute_urllib3_on(live.THREAD)
 
 
 class _Adapter(HTTPAdapter):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 
 MAX_CAUSES = 8
@@ -25,3 +26,9 @@ class WarnOnce:
         """Note that the trouble is over, and return whether it had been reported."""
         was_reported, self._quiet_until_s = bool(self._quiet_until_s), {}
         return was_reported
+
+
+def mute_urllib3_on(thread_name: str) -> None:
+    """Its messages quote the URL, which on this thread may hold a secret."""
+    for name in ("urllib3.connection", "urllib3.connectionpool"):
+        logging.getLogger(name).addFilter(lambda _: threading.current_thread().name != thread_name)
