@@ -17,7 +17,7 @@ from edge_agent.policy.base import Advice
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-DecidedBy: TypeAlias = Literal["local", "server", "fallback", "repeat"]
+DecidedBy: TypeAlias = Literal["local", "server", "fallback", "repeat", "person"]
 
 
 class Row(Struct, frozen=True):
@@ -126,6 +126,20 @@ class Result(Struct, frozen=True, gc=False, omit_defaults=True):
     """With learning on, what the model alone would have said."""
 
 
+class Entry(Result, frozen=True, omit_defaults=True):
+    """A past result as it now stands, after any late answer or correction."""
+
+    time: float = 0.0
+    """When its sample was taken."""
+    entry: int = 0
+    """Its number in the history. Unlike an id, no later run uses it again."""
+    was: str | None = None
+    """The label that it had before a late answer or a person gave another."""
+    waiting: bool = False
+    visit: int | None = None
+    has_picture: bool = False
+
+
 def answered(
     sample_id: str,
     reading: Reading,
@@ -198,6 +212,16 @@ class VisitEnded(Event, frozen=True, kw_only=True, tag="visit_ended"):
     first: str
     last: str
     seconds: float
+
+
+class Revised(Event, frozen=True, kw_only=True, tag="revised"):
+    """A late answer or a person has changed a result."""
+
+    id: str
+    label: str
+    was: str
+    decided_by: DecidedBy
+    positive: bool | None = None
 
 
 class Alert(Event, frozen=True, kw_only=True, tag="alert"):

@@ -78,6 +78,18 @@ class Stretch(Struct):
     offload_share: float
 
 
+class HistoryStatus(Struct):
+    """What became of the samples that had to wait for an answer, in all runs."""
+
+    answered_late: int = 0
+    late_cost: float = 0.0
+    """The channel cost of those answers."""
+    dropped: int = 0
+    """How many will never be answered, as there was no room or the server refused them."""
+    problem: str | None = None
+    """Why the history cannot be written just now."""
+
+
 class Status(Struct, kw_only=True):
     """All that an operator can see. It is saved with the state, so a new key needs a default."""
 
@@ -107,6 +119,8 @@ class Status(Struct, kw_only=True):
     unmatched_labels: dict[str, int] = {}
     learning: Learning | None = None
     offloads_over_time: list[Stretch] = []
+    waiting: int = 0
+    history: HistoryStatus | None = None
     changes: list[Change]
     recent: list[RecentResult]
     levels: Levels
