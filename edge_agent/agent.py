@@ -19,12 +19,13 @@ from msgspec.structs import replace
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
 from edge_agent.events.visits import MAX_GAP_S
+from edge_agent.formats.escaping import name_as_id
 from edge_agent.formats.options import load_settings
 from edge_agent.link.budget import Budget, parse_cap
 from edge_agent.outputs import open_outputs
 from edge_agent.outputs.base import Output
-from edge_agent.outputs.recent import Recent
 from edge_agent.pipeline.answer_saver import AnswerSaver
+from edge_agent.pipeline.archive import Archive
 from edge_agent.pipeline.callers import FutureResult, OpenCalls
 from edge_agent.pipeline.decider import Decider
 from edge_agent.pipeline.delivery import Delivery
@@ -37,7 +38,7 @@ from edge_agent.pipeline.reporter import Reporter
 from edge_agent.pipeline.router import Router
 from edge_agent.pipeline.study import Study
 from edge_agent.pipeline.upkeep import Upkeep
-from edge_agent.records import Result, Sample
+from edge_agent.records import Alert, Entry, Result, Sample
 from edge_agent.sources import Source, open_source
 from edge_agent.sources.caller import SampleInput, to_sample
 from edge_agent.status.ledger import Ledger
@@ -124,7 +125,22 @@ class Agent:
             self._wait_for_offloads()
             self._router.decider.end_visit()
             self._delivery.write()
+            self._archive.ask_while(lambda: self._keep_waiting() and not self._calls.closed)
         self._raise_if_failed()
+
+    def correct(self, id: str, label: str | None) -> Entry:
+        """Confirm or change an answer, and learn that at once. None undoes a correction.
+
+        The id is that of a recent result or of one in the history, or else it raises LookupError.
+        """
+        with self._calls:
+            return self._archive.corrections.correct(name_as_id(id), label)
+
+    def history(self, limit: int = 100) -> list[Entry]:
+        """The past answers that matter, as they now stand, the newest first."""
+        with self._calls:
+            self._delivery.write()
+            return self._archive.corrections.entries("newest", limit)
 
     def stop(self) -> None:
         """Make `run` return soon. Safe in a signal handler."""
@@ -208,9 +224,17 @@ class Agent:
         self._delivery = resources.enter_context(closing(Delivery(self._fail, classifier.region)))
         # A slow camera's frames are still one spell.
         max_gap_s = max(MAX_GAP_S, 3 / (settings.fps or 1))
-        tell = self._delivery.tell if settings.has_events else None
-        decider = Decider(policy, ledger, settings.repeat_seconds, max_gap_s, tell)
+        follows_all = settings.has_events or (settings.has_history and classifier.fit is not None)
+        decider = Decider(
+            policy,
+            ledger,
+            settings.repeat_seconds,
+            max_gap_s,
+            self._delivery.tell,
+            follows_all=follows_all,
+        )
         resources.callback(decider.end_visit)
+        after_link = resources.enter_context(ExitStack())
         self._link = None
         if settings.offloads:
             from edge_agent.link.connect import open_link
@@ -221,16 +245,18 @@ class Agent:
             resources.callback(self._link.close, STOP_GRACE_S)
         self._router = Router(model, decider, self._link, self._delivery, study)
 
-        recent = Recent(classifier.region, pictures=bool(settings.listen))
-        if settings.listen or settings.state_dir:
-            self.add_output(recent)
-        self.reporter = Reporter(str(settings.model), self._router, budget, recent)
+        archive = self._archive = Archive(settings, self._router, budget)
+        after_link.callback(archive.stop)
+        saving.callback(archive.close)
+        if settings.listen or settings.state_dir or settings.source is None:
+            self.add_output(archive.chronicle)
+        self.reporter = Reporter(str(settings.model), self._router, budget, archive.chronicle)
         if settings.state_dir:
             saving.enter_context(answering(settings.state_dir, self.reporter.status))
         if settings.listen:
             from edge_agent.status.web import open_page
 
-            saving.callback(open_page(settings, self.reporter.status).close)
+            saving.callback(open_page(settings, self.reporter.status, archive.corrections).close)
         # A source with an end is quiet only while it waits for the agent.
         lookout = Lookout(
             self._router, math.inf if self._source and self._source.length else max_gap_s
@@ -256,6 +282,9 @@ class Agent:
             settings, classifier, claim, binary=costs.binary, live=self.live
         ):
             self.add_output(output)
+        for event in archive.start(self._fail):
+            if isinstance(event, Alert):
+                lookout.alerts.resume(event)
 
     def _take(
         self, content: SampleInput, id: str | None, live: bool, waiter: Callable[[Result], None]

@@ -14,6 +14,8 @@ _COMMANDS = {
     "replay": "run policies over a recorded trace",
     "check": "test a set-up and say what to fix",
     "status": "show what the agent has learned and spent",
+    "history": "list the past answers that matter",
+    "correct": "confirm or change one of them",
     "classes": "list a model's classes and groups",
     "train": "make a model from a labelled table",
 }

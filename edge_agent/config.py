@@ -137,6 +137,9 @@ class _RunSettings:
         10.0, "SECONDS", "an unchanged frame repeats the answer at least this long; 0: never"
     )
     state_dir: Path | None = option(None, "DIR", "where learning is kept between runs")
+    history_mb: Annotated[float, Meta(ge=0)] = option(
+        200.0, "MB", "disk in that folder for past answers and their pictures; 0 stores none"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -240,6 +243,10 @@ class Settings(
         return self.policy != "always-local"
 
     @property
+    def has_history(self) -> bool:
+        return bool(self.state_dir and self.history_mb)
+
+    @property
     def has_events(self) -> bool:
         return bool(self.events or self.webhook or self.mqtt)
 
@@ -252,6 +259,7 @@ class Settings(
             ),
             "the state": self.state_dir and self.state_dir / "state.json",
             "the budget": self.state_dir and self.state_dir / "budget.json",
+            "the history": self.state_dir and self.state_dir / "history.sqlite",
         }
         refuse_overwriting(self, unnamed_inputs)
         source = self.source and os.path.realpath(self.source)

@@ -15,6 +15,7 @@ from edge_agent.policy import Decision
 from edge_agent.policy.base import Advice
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from PIL.Image import Image
 
 DecidedBy: TypeAlias = Literal["local", "server", "fallback", "repeat", "person"]
@@ -140,6 +141,12 @@ class Entry(Result, frozen=True, omit_defaults=True):
     has_picture: bool = False
 
 
+def revised(entry: Entry, verdict: Verdict, decided_by: DecidedBy) -> Entry:
+    was = None if verdict.label == entry.label else entry.label
+    label, positive = verdict.label, verdict.positive
+    return replace(entry, label=label, positive=positive, decided_by=decided_by, was=was)
+
+
 def answered(
     sample_id: str,
     reading: Reading,
@@ -180,14 +187,18 @@ class Outcome(Struct, frozen=True):
     """The server's own likeliest class. The prices can put the result on the other side."""
     plain: Reading | None = None
     """The model's own reading, where a learner has revised it."""
+    features: NDArray[Any] | None = None
+    """What the learner took of the sample."""
+    is_familiar: bool = False
+    """Whether the gate had seen this frame's view before."""
 
 
 class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):
     """Something worth telling a person. docs/camera.md explains the fields of each kind."""
 
     time: float
-    picture: Picture | None = None
-    """Delivery turns it into a small file. It is no part of the JSON."""
+    picture: Any = None
+    """A `Picture`, if any. Delivery turns it into a small file. It is no part of the JSON."""
 
     def fields(self) -> dict[str, Any]:
         return dict(to_builtins(replace(self, picture=None)))
@@ -201,6 +212,8 @@ class VisitStarted(Event, frozen=True, kw_only=True, tag="visit_started"):
     decided_by: DecidedBy
     id: str
     first: str
+    late: bool = False
+    """Whether it passed during an outage, and was found by a late answer."""
 
 
 class VisitEnded(Event, frozen=True, kw_only=True, tag="visit_ended"):
@@ -222,6 +235,21 @@ class Revised(Event, frozen=True, kw_only=True, tag="revised"):
     was: str
     decided_by: DecidedBy
     positive: bool | None = None
+
+
+def revision(old: Entry, new: Entry, now_s: float) -> list[Event]:
+    """The event that announces a change of answer, if there was one."""
+    if (old.label, old.positive) == (new.label, new.positive):
+        return []
+    event = Revised(
+        time=round(now_s, 3),
+        id=new.id,
+        label=new.label or "",
+        was=old.label or "",
+        decided_by=new.decided_by or "local",
+        positive=new.positive,
+    )
+    return [event]
 
 
 class Alert(Event, frozen=True, kw_only=True, tag="alert"):

@@ -81,6 +81,10 @@ def _summary(before: Status, after: Status, skipped_clips: int) -> str:
     if after.link:
         paid = after.channel_cost - before.channel_cost
         parts.append(f"channel cost {paid:,.6g} by {after.cost_source}")
+    if after.history and before.history:
+        late = after.history.answered_late - before.history.answered_late
+        parts += [f"{late:,} answered late"] * bool(late)
+        parts += [f"{after.waiting:,} waiting for the server"] * bool(after.waiting)
     if skipped_clips:
         parts.append(
             f"{skipped_clips:,} video clip{'s' * (skipped_clips > 1)} skipped: see --clips"

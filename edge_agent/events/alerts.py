@@ -26,6 +26,10 @@ class Alerts:
         self._active: set[str] = set()
         self._changing_since_s: dict[str, float] = {}
 
+    def resume(self, alert: Alert) -> None:
+        """Take up an alert that an earlier run raised, so that it is cleared in its turn."""
+        (self._active.add if alert.active else self._active.discard)(alert.problem)
+
     def update(self, problem: str, message: str | None, now_s: float) -> Alert | None:
         """`message` describes the problem, or is None while all is well. The clock is steady."""
         rule, is_present = RULES[problem], message is not None

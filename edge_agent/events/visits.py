@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from edge_agent.records import Event, Picture, Result, VisitEnded, VisitStarted
+from edge_agent.records import Event, Picture, Result, Verdict, VisitEnded, VisitStarted
 
 QUIET_S, QUIET_SAMPLES = 10.0, 2
 """A visit ends once it has been absent for this long, and from this many samples."""
@@ -128,6 +128,12 @@ class Visits:
         is_same_class = label in (asked.label, asked.local_label) and label not in self._usual
         agrees = is_same_class if positive is None else positive
         return asked if agrees and abs(now_s - asked_s) < hold_s else None
+
+    def is_visitor(self, verdict: Verdict, is_familiar: bool) -> bool:
+        """Whether a late answer of the server's shows a visitor. It changes nothing here."""
+        if verdict.positive is None:
+            return not is_familiar and verdict.label not in self._usual
+        return verdict.positive and (not is_familiar or (verdict.target or 0) >= 0.5)
 
     def _shows_visitor(self, seen: Sighting, step_s: float) -> bool:
         if seen.result.positive and seen.is_familiar:

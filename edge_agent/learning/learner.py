@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -33,6 +33,8 @@ SLIP_DISCOUNT = 0.5
 """How far an answer that is surely a slip gives way to the forecast."""
 REFIT_GROWTH = 1.25
 ANSWERS_TO_TUNE_ON = 256
+CORRECTION = "correction"
+"""The digest of an example that a person gave as a correction starts with this."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ class Learner:
         width, kind = sum(view_sizes), np.dtype(dtype)
         shape = memory.capacity(width * kind.itemsize, rows=kind.kind == "f"), width
         self.max_examples = int(shape[0] * memory.EXAMPLES_SHARE)
+        self.max_corrections = self.max_examples // 2
+        """Older ones than these are kept only as long as the server's answers."""
         self._learning = threading.Lock()
         self.knowledge = Knowledge(Head(Metric.even(view_sizes), blank(shape, dtype)))
         self.traffic = curiosity.Traffic()
@@ -168,7 +172,7 @@ class Learner:
     ) -> None:
         """Take the answer to one sample, with the `row` of the forecast that was made for it.
 
-        `example` is the digest of a user's example, which stays until `keep_examples` drops it.
+        `example` is the digest of a user's example, which stays until `forget` drops it.
         """
         with self._learning:
             known = self.knowledge
@@ -183,6 +187,9 @@ class Learner:
                 head, examples = _thinned(head, staying), _moved(examples, staying)
             if example:
                 examples = examples | {len(head.answers): example}
+                corrections = [at for at, each in examples.items() if each.startswith(CORRECTION)]
+                if len(corrections) > self.max_corrections:
+                    del examples[corrections[0]]
             head, refit_at = head.extended(sample, [answer]), known.refit_at
             if (answers := known.answers + 1) >= refit_at:
                 head = self._retuned(head)
@@ -191,12 +198,18 @@ class Learner:
             counts[memory.main_key(answer)] += 1
             self.knowledge = Knowledge(head, calibration, answers, +counts, refit_at, examples)
 
-    def keep_examples(self, digests: Container[str]) -> None:
-        """Forget all other examples."""
+    def variances(self, samples: Features) -> Floats:
+        """How little the kept answers say about each sample."""
+        head = self.knowledge.head
+        return head.score(samples).variance if head.answers else np.ones(len(samples), np.float32)
+
+    def forget(self, is_gone: Callable[[Features, str | None], bool]) -> None:
+        """`is_gone` is asked about each kept sample, with its digest if it is an example."""
         with self._learning:
             known = self.knowledge
             staying = dict(enumerate(known.head.answers))
-            gone = [staying.pop(at) for at, each in known.examples.items() if each not in digests]
+            kept = enumerate(known.head.samples)
+            gone = [staying.pop(at) for at, each in kept if is_gone(each, known.examples.get(at))]
             if gone:
                 self.knowledge = replace(
                     known,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edge_agent.formats.wire import Reply
 from edge_agent.learning.calibration import HEAD_WEIGHT, MODEL_WEIGHT
 from edge_agent.learning.head import Answer, Key
-from edge_agent.learning.learner import ROUNDED_AWAY, Forecast, Learner
+from edge_agent.learning.learner import CORRECTION, ROUNDED_AWAY, Forecast, Learner
 from edge_agent.learning.metric import Features, Floats
 from edge_agent.model.task import Task
 from edge_agent.policy.base import Advice, to_level
@@ -25,6 +25,10 @@ class Question(Struct, frozen=True, gc=False):
     samples: Features
     forecast: Forecast | None
     row: int
+
+    @property
+    def features(self) -> Features:
+        return self.samples[self.row]  # type: ignore[no-any-return]
 
 
 class Student:
@@ -45,6 +49,8 @@ class Student:
         self._classes: Sequence[Key] = (False, True) if self._by_side else task.labels
         dtype = np.float32 if rows else np.int8
         self.learner = Learner(self._classes, view_sizes, dtype, expected=own_classes)
+        self.corrected: dict[bytes, Verdict] = {}
+        """A person's answers, by the features of their samples."""
 
     def revise(
         self, readings: Sequence[Reading], probabilities: Floats, samples: Features
@@ -78,6 +84,25 @@ class Student:
         """A user's label is learned as a server's sure answer would be."""
         positive = self._task.is_positive(name)
         self.learn(question, Verdict(name, positive, float(positive)), Reply(name), digest)
+
+    def relearn(self, features: Features, verdict: Verdict | None, key: str | None) -> None:
+        """Replace whatever was learned from a sample. `key` names a person's correction of it."""
+        self.learner.forget(lambda kept, _: np.array_equal(kept, features))
+        if verdict:
+            digest = key and f"{CORRECTION} {key} {verdict.label}"
+            # People correct what is wrong, so their answers would mislead the calibration.
+            self.learn(Question(features[None], None, 0), verdict, Reply(verdict.label), digest)
+        self.corrections()
+
+    def corrections(self) -> dict[str, str]:
+        """The label of each correction that is held, by its key. It also renews `corrected`."""
+        known, labels, corrected = self.learner.knowledge, {}, {}
+        for place, digest in known.examples.items():
+            if digest.startswith(CORRECTION):
+                _, key, labels[key] = digest.split(" ", 2)
+                corrected[known.head.samples[place].tobytes()] = self._task.verdict_for(labels[key])
+        self.corrected = corrected
+        return labels
 
     def answers_by_class(self) -> dict[str, int]:
         """How many answers were learned, for each class or else each side, the commonest first."""

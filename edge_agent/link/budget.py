@@ -222,6 +222,11 @@ class Budget:
                     share = min(share, meter.affordable_per_sample(now_s, left) / each)
             return share if share < 1 else None
 
+    def has_spare(self) -> bool:
+        """Whether every cap has more left than it holds back for the most valuable samples."""
+        with self._lock:
+            return all(meter.spare(self._clock.now_s()) > 0 for meter in self._advanced())
+
     def status(self) -> list[CapStatus]:
         with self._lock:
             return [meter.status(self._clock.now_s()) for meter in self._advanced()]

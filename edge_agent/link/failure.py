@@ -1,3 +1,7 @@
+MAYBE_THE_SAMPLE = ("timeout", "error", "malformed")
+"""The reasons for which a failure can be the sample's doing, and not the link's."""
+
+
 class LinkError(Exception):
     """Why an offload gave no answer."""
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from edge_agent.errors import ConfigError
 from edge_agent.link.breaker import Breaker
 from edge_agent.link.client import Answer, Client
-from edge_agent.link.failure import LinkError
+from edge_agent.link.failure import MAYBE_THE_SAMPLE, LinkError
 from edge_agent.link.transport import Transport
 from edge_agent.link.window import Window
 from edge_agent.model.images import decoding_bytes
@@ -47,6 +47,7 @@ class _Job:
     probe: bool
     load: int
     memory_bytes: int
+    is_late: bool
     answer: Answer | None = None
     """Once it is here it has been paid for, and only a mismatch may replace it."""
     ended: bool = False
@@ -84,7 +85,19 @@ class Link:
         self._last_error: LinkError | None = None
         self._warn = WarnOnce(__name__, COMPLAINT_INTERVAL_S)
         self._round_trip_s: float | None = None
+        self.answers = 0
         threading.Thread(target=self._enforce_deadlines, name="deadlines", daemon=True).start()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a request could leave now, with half of the window still free for others."""
+        with self._changed:
+            return not self._refusal() and len(self._jobs) <= (self._window.size - 1) // 2
+
+    @property
+    def server_side(self) -> int:
+        """The longer side of the server's input in pixels, or 0 while it is unknown."""
+        return max((self._client.info and self._client.info.input_size) or [0])
 
     def fetch_info(self) -> None:
         """Wait briefly for the server's description. Only this mismatch is fatal."""
@@ -94,13 +107,21 @@ class Link:
                 raise ConfigError(str(ending))
 
         with self._changed:
-            self._start(None, refuse_mismatch, 0)
+            self._start(None, refuse_mismatch, 0, False)
         self.drain(MAX_INFO_WAIT_S)
 
     def submit(
-        self, sample: Sample, done: Callable[[Answer | LinkError], None], *, live: bool = False
+        self,
+        sample: Sample,
+        done: Callable[[Answer | LinkError], None],
+        *,
+        live: bool = False,
+        late: bool = False,
     ) -> None:
-        """Offload the sample, and call `done` once, on any thread. A `live` frame never waits."""
+        """Offload the sample, and call `done` once, on any thread.
+
+        A `live` frame never waits. A `late` sample takes no place in the window from the others.
+        """
         memory_bytes = decoding_bytes(sample.payload)
         with self._changed:
             while not (refusal := self._refusal()) and not self._has_room(memory_bytes):
@@ -109,14 +130,21 @@ class Link:
                     break
                 self._changed.wait(0.5)
             if refusal is None:
-                self._start(sample, done, memory_bytes)
+                self._start(sample, done, memory_bytes, late)
                 return
         done(refusal)
 
     def drain(self, timeout_s: float) -> bool:
-        """Wait until nothing is in flight, and return whether that came about."""
+        """Wait until nothing is in flight, and return whether that came about.
+
+        Late samples follow one another for as long as any wait, so they count only at the close.
+        """
+
+        def is_drained() -> bool:
+            return all(job.is_late and not self._closed.is_set() for job in self._jobs)
+
         with self._changed:
-            return self._changed.wait_for(lambda: not self._jobs, timeout_s)
+            return self._changed.wait_for(is_drained, timeout_s)
 
     def close(self, grace_s: float) -> None:
         """Give what is in flight this long to finish, then end it."""
@@ -155,9 +183,12 @@ class Link:
     def _has_room(self, memory_bytes: int) -> bool:
         held_bytes = sum(job.memory_bytes for job in self._jobs)
         fits = not held_bytes or held_bytes + memory_bytes <= MAX_IN_FLIGHT_BYTES
-        return fits and len(self._jobs) < self._window.size
+        timely = sum(not job.is_late for job in self._jobs)
+        return fits and timely < self._window.size and len(self._jobs) < self._max_in_flight
 
-    def _start(self, sample: Sample | None, done: Callable[[Any], None], memory_bytes: int) -> None:
+    def _start(
+        self, sample: Sample | None, done: Callable[[Any], None], memory_bytes: int, is_late: bool
+    ) -> None:
         if self._idle:
             worker = self._idle.pop()
         else:
@@ -167,7 +198,7 @@ class Link:
         worker.transport.is_cut = False
         deadline_at_s = time.monotonic() + self._deadline_s
         probe, load = self._breaker.start(), len(self._jobs) + 1
-        job = _Job(sample, done, worker, deadline_at_s, probe, load, memory_bytes)
+        job = _Job(sample, done, worker, deadline_at_s, probe, load, memory_bytes, is_late)
         self._jobs.append(job)
         worker.jobs.put(job)
 
@@ -220,6 +251,9 @@ class Link:
                 self._note_answer(job, ending)
             elif ending is None or ending.reason in _LOCAL_REASONS:
                 self._breaker.withdraw(job.probe)
+            elif job.is_late and not job.probe and ending.reason in MAYBE_THE_SAMPLE:
+                # One old sample that the server chokes on must not close the link to new ones.
+                self._last_error = ending
             else:
                 self._note_failure(job, ending)
         try:
@@ -234,6 +268,7 @@ class Link:
         if self._breaker.is_open:
             log.info("the server answers again")
         self._breaker.succeed(job.probe)
+        self.answers += 1
         self._last_error = None
         previous_s = self._round_trip_s or answer.round_trip_s
         self._round_trip_s = previous_s + 0.1 * (answer.round_trip_s - previous_s)

@@ -50,12 +50,17 @@ if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2)
 
 
+class Cropped(bytes):
+    """An image file that holds only the region already."""
+
+
 def open_picture(
     picture: Picture,
     region: Region | None = None,
     needed: Callable[[Size], Size] | None = None,
 ) -> Image.Image:
     """Decode a picture, as `decode_picture` does, and cut out its region."""
+    region = None if isinstance(picture, Cropped) else region
     image = decode_picture(picture, region, needed)
     return image.crop(region_box(region, image.size)) if region else image
 

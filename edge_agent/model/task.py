@@ -21,6 +21,7 @@ from edge_agent.records import Reading, Verdict
 from edge_agent.system.logs import WarnOnce
 
 MAX_UNMATCHED_NAMES = 20
+MAX_LABEL_CHARACTERS = 200
 OTHER_NAMES = "(others)"
 
 
@@ -48,6 +49,7 @@ class Task:
         learning: bool = False,
         own_classes: bool = False,
     ) -> None:
+        self._arguments = labels, positive, label_map, class_ids
         self.labels = tuple(labels)
         self.binary = is_binary(labels, positive)
         self.costs = costs or Costs.for_binary()
@@ -81,6 +83,20 @@ class Task:
             described = ["own classes"]
         described.append(sorted((label_map or {}).items()))
         self.fingerprint = hashlib.sha256(msgspec.json.encode(described)).hexdigest()[:16]
+
+    @classmethod
+    def from_description(cls, description: bytes) -> "Task":
+        """Enough of a task to read a person's label, with no model at hand."""
+        _, labels, positive, label_map, class_ids = msgspec.json.decode(description)
+        return cls(labels, positive, label_map, class_ids=class_ids)
+
+    def description(self, model_fingerprint: str) -> bytes:
+        return msgspec.json.encode([model_fingerprint, *self._arguments])
+
+    @property
+    def positive_names(self) -> list[str]:
+        """The classes and groups that the user named as positive."""
+        return [self.spelled(name) for name in self._named if self.classes_meant(name)]
 
     @property
     def knows_server_classes(self) -> bool:
@@ -186,6 +202,21 @@ class Task:
             )
         positive = self._is_positive(meant)
         return Verdict(label, positive, float(positive))
+
+    def verdict_for(self, label: str) -> Verdict:
+        """A person's answer. A name that the task lacks is a new class, on the negative side."""
+        name = self.spelled(label.strip())
+        if not (name and name.isprintable() and len(name) <= MAX_LABEL_CHARACTERS):
+            raise ConfigError(
+                f"a class's name is one line of up to {MAX_LABEL_CHARACTERS} characters"
+            )
+        if self._pair and not self.classes_meant(name):
+            raise ConfigError(
+                f"the task has just the classes {first_few(self.labels)}: give one of them, "
+                f"or add {name!r:.60} to --classes"
+            )
+        positive = self.is_positive(name) if self.binary else None
+        return Verdict(name, positive, float(positive is not False))
 
     def _positive_classes(self, name: str) -> Sequence[int]:
         """A class of that name wins over a group or a pattern."""

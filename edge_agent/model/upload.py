@@ -24,7 +24,11 @@ _COLOUR_SEGMENTS = (b"\xff\xe0\0\x10JFIF", b"\xff\xee\0\x0eAdobe")
 
 
 def encode_upload(
-    picture: Picture, region: Region | None, info: Info | None, squashed: Image.Image | None = None
+    picture: Picture,
+    region: Region | None,
+    info: Info | None,
+    squashed: Image.Image | None = None,
+    quality: int = JPEG_QUALITY,
 ) -> tuple[bytes, str]:
     """The body and content type of an offload. Raises SampleError.
 
@@ -50,7 +54,7 @@ def encode_upload(
         image = squashed
     else:
         image = open_picture(picture, region, needed)
-    encoded = _encode(image.resize(needed(image.size), RESAMPLING))
+    encoded = _encode(image.resize(needed(image.size), RESAMPLING), quality)
     return original if original and len(original[0]) <= len(encoded[0]) else encoded
 
 
@@ -78,7 +82,7 @@ def _serves(squashed: Image.Image, picture: Picture, region: Region | None, info
     return min(size) * min(right - left, bottom - top) >= max(squashed.size)
 
 
-def _encode(image: Image.Image) -> tuple[bytes, str]:
+def _encode(image: Image.Image, quality: int) -> tuple[bytes, str]:
     body = io.BytesIO()
     image.info = {}  # Pillow would write the comments and the colour profile again.
     if image.width * image.height <= MAX_LOSSLESS_PIXELS:
@@ -86,5 +90,5 @@ def _encode(image: Image.Image) -> tuple[bytes, str]:
         is_grey = grey.convert("RGB").tobytes() == image.tobytes()
         (grey if is_grey else image).save(body, "PNG", compress_level=1)
         return body.getvalue(), "image/png"
-    image.save(body, "JPEG", quality=JPEG_QUALITY, optimize=True)
+    image.save(body, "JPEG", quality=quality, optimize=True)
     return body.getvalue(), "image/jpeg"

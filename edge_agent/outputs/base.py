@@ -24,7 +24,7 @@ class Output:
 
     name: str
     needs_payload: ClassVar[bool] = False
-    takes_events = False
+    takes_events: tuple[type[Event], ...] = ()
 
     def __init__(self) -> None:
         self._dropped = 0
@@ -42,8 +42,12 @@ class Output:
         raise NotImplementedError
 
     def write_event(self, event: Event) -> None:
-        """It is called only if `takes_events`. A picture is a small file's bytes by now."""
+        """It gets the kinds in `takes_events`. A picture is a small file's bytes by now."""
         raise NotImplementedError
+
+    def unsent_events(self) -> list[Event]:
+        """Those that a restart would lose. Any thread may ask, even after `close`."""
+        return []
 
     def flush(self) -> bool:
         """Return False if results were lost, so that a watched folder offers them again."""
@@ -89,6 +93,7 @@ class Queued(Output):
         """Each item with its size in bytes. The first stays until it has been written."""
         self._queued_bytes = 0
         self._closing = False
+        self._abandoned: list[Event] = []
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._consume, name=output.name, daemon=True)
         self._thread.start()
@@ -109,6 +114,11 @@ class Queued(Output):
     def write_event(self, event: Event) -> None:
         self._enqueue(event, payload_bytes(event.picture))
 
+    def unsent_events(self) -> list[Event]:
+        with self._changed:
+            queued = [item for item, _ in self._queue if isinstance(item, Event)]
+            return [*self._output.unsent_events(), *self._abandoned, *queued]
+
     def _enqueue(self, item: Outcome | Event, size_bytes: int) -> None:
         if self._failure:
             raise self._failure
@@ -128,6 +138,7 @@ class Queued(Output):
         self._thread.join(CLOSE_TIMEOUT_S)
         with self._changed:
             self._dropped += len(self._queue)
+            self._abandoned = [item for item, _ in self._queue if isinstance(item, Event)]
             self._queue.clear()
         self._output.stop_waiting()
 

@@ -70,7 +70,7 @@ class JsonLines(LineOutput):
 class EventLines(LineOutput):
     """The events, in a file."""
 
-    name, takes_events = "events", True
+    name, takes_events = "events", (Event,)
 
     def __init__(self, path: Path) -> None:
         refuse_unless_text(path, "--events")

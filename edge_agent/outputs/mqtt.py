@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError, import_extra
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 MAX_QUEUED = 10_000
 MAX_QUEUED_BYTES = 4_000_000
+RESULTS_SHARE = 0.9
 KEEPALIVE_S = 30
 MAX_RECONNECT_S = 30
 # What a carrier meters beyond topics and payloads: headers, acknowledgements and handshakes.
@@ -43,7 +45,7 @@ _URL = re.compile(
 class Mqtt(Output):
     """The library's own thread does the networking, so no broker can stall the agent."""
 
-    name, takes_events = "mqtt", True
+    name, takes_events = "mqtt", (Event,)
 
     def __init__(self, settings: Settings, binary: bool, claim: Claim | None = None) -> None:
         super().__init__()
@@ -54,7 +56,7 @@ class Mqtt(Output):
         self._discovery = (
             home_assistant.discovery(self._topic, binary) if settings.mqtt_discovery else None
         )
-        self._unconfirmed: deque[tuple[Any, int]] = deque()
+        self._unconfirmed: deque[tuple[Any, int, Event | None]] = deque()
         self._unconfirmed_bytes = 0
         self._last_answer: tuple[str | None, bool | None] | None = None
         self._problems: dict[str, str] = {}
@@ -113,12 +115,16 @@ class Mqtt(Output):
             # Counting a lost alert would raise another.
             self._dropped += not isinstance(event, Alert)
             return
-        self._enqueue("event", payload)
+        self._enqueue("event", payload, event)
         if isinstance(event, Alert):
             self._problem.set(msgspec.json.encode(self._problems))
         elif self._sends == "events" and isinstance(event, VisitStarted | VisitEnded):
             side = {"positive": isinstance(event, VisitStarted)} if self._is_binary else {}
             self._answer.set(msgspec.json.encode(fields | side))
+
+    def unsent_events(self) -> list[Event]:
+        waiting = self._unconfirmed.copy()
+        return [event for message, _, event in waiting if event and not message.is_published()]
 
     def close(self) -> None:
         deadline_s = time.monotonic() + CLOSE_TIMEOUT_S
@@ -158,14 +164,17 @@ class Mqtt(Output):
         is_behind = self._answer.is_behind or self._picture.is_behind
         return not self._in_trouble and bool(self._count_unconfirmed() or is_behind)
 
-    def _enqueue(self, subtopic: str, payload: bytes) -> None:
+    def _enqueue(self, subtopic: str, payload: bytes, event: Event | None = None) -> None:
         waiting = self._count_unconfirmed()
-        if waiting >= MAX_QUEUED or self._unconfirmed_bytes + len(payload) > MAX_QUEUED_BYTES:
+        # Results that pile up in an outage must leave room for the events.
+        limit = 1 if event else RESULTS_SHARE
+        size_bytes = self._unconfirmed_bytes + len(payload)
+        if waiting >= limit * MAX_QUEUED or size_bytes > limit * MAX_QUEUED_BYTES:
             self.count_drop()
             return
         message = self._client.publish(f"{self._topic}/{subtopic}", payload, qos=1)
         message.rc = 0  # Without a connection it reports failure, yet keeps the message to send.
-        self._unconfirmed.append((message, len(payload)))
+        self._unconfirmed.append((message, len(payload), event and replace(event, picture=None)))
         self._unconfirmed_bytes += len(payload)
 
     def _count_unconfirmed(self) -> int:

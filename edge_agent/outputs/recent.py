@@ -1,3 +1,5 @@
+"""The last few results, for the status and for a person to correct."""
+
 import base64
 import io
 import threading
@@ -6,14 +8,15 @@ from collections import deque
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from edge_agent.errors import SampleError
 from edge_agent.model.images import Region, Size, open_picture
 from edge_agent.outputs.base import Output
-from edge_agent.records import Outcome, Picture, Result, Row, payload_bytes
+from edge_agent.records import Outcome, Picture, Row, payload_bytes
 from edge_agent.status.document import RecentResult
 
-KEPT = 12
+KEPT, SHOWN = 32, 12
 MAX_PICTURE_BYTES = 32_000_000
 """Past this, the older entries give up their pictures."""
 THUMBNAIL_PIXELS = 112
@@ -23,24 +26,26 @@ _one_at_a_time = threading.Lock()
 
 
 class _Entry(msgspec.Struct):
-    result: Result
+    outcome: Outcome
     time: float
-    picture: "Picture | None" = None
-    region: Region | None = None
     thumbnail: str | None = None
 
-    def describe(self, with_thumbnail: bool) -> RecentResult:
+    def describe(self, with_thumbnail: bool, region: Region | None) -> RecentResult:
         fields: dict[str, Any] = {
             key: value[:MAX_TEXT] if isinstance(value, str) else value
-            for key, value in msgspec.structs.asdict(self.result).items()
+            for key, value in msgspec.structs.asdict(self.outcome.result).items()
         }
         described = RecentResult(**fields, time=round(self.time, 3))
         if not with_thumbnail:
             return described
         with _one_at_a_time:
-            if (picture := self.picture) is not None:
-                self.thumbnail, self.picture = _thumbnail(picture, self.region), None
-        return msgspec.structs.replace(described, thumbnail=self.thumbnail)
+            picture = self.outcome.sample.payload
+            if not (self.thumbnail or picture is None or isinstance(picture, Row)):
+                self.thumbnail = _thumbnail(picture, region)
+        return replace(described, thumbnail=self.thumbnail)
+
+    def drop_picture(self) -> None:
+        self.outcome = replace(self.outcome, sample=self.outcome.sample.without_payload())
 
 
 class Recent(Output):
@@ -55,19 +60,29 @@ class Recent(Output):
         self._entries: deque[_Entry] = deque(maxlen=KEPT)
 
     def write(self, outcome: Outcome) -> None:
-        entry, payload = _Entry(outcome.result, time.time()), outcome.sample.payload
-        self._entries.appendleft(entry)
-        if self._pictures and not isinstance(payload, Row):
-            entry.picture, entry.region = payload, self._region
-            held_bytes = 0
-            for entry in self._entries:
-                held_bytes += payload_bytes(entry.picture)
-                if held_bytes > MAX_PICTURE_BYTES:
-                    entry.picture = None
+        self._entries.appendleft(entry := _Entry(outcome, time.time()))
+        if isinstance(outcome.sample.payload, Row):
+            return
+        if not self._pictures:
+            entry.drop_picture()
+            return
+        entry.outcome = replace(outcome, sample=replace(outcome.sample, squashed=None))
+        held_bytes = 0
+        for entry in self._entries:
+            if (
+                held_bytes := held_bytes + payload_bytes(entry.outcome.sample.payload)
+            ) > MAX_PICTURE_BYTES:
+                entry.drop_picture()
 
     def results(self, with_thumbnails: bool) -> list[RecentResult]:
-        """The newest comes first. Any thread may call this."""
-        return [entry.describe(with_thumbnails) for entry in list(self._entries)]
+        """The newest comes first. Any thread may call this, and `find`."""
+        shown = list(self._entries)[:SHOWN]
+        return [entry.describe(with_thumbnails, self._region) for entry in shown]
+
+    def find(self, id: str) -> Outcome | None:
+        """The newest with this id."""
+        outcomes = [entry.outcome for entry in list(self._entries)]
+        return next((outcome for outcome in outcomes if outcome.result.id == id), None)
 
 
 def _thumbnail(picture: Picture, region: Region | None) -> str | None:

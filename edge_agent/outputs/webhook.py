@@ -1,7 +1,9 @@
 """Posts visits and alerts in a form that ntfy shows and Home Assistant reads, as they are."""
 
 import threading
+import time
 from contextlib import closing
+from itertools import chain, repeat
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import requests
@@ -16,7 +18,8 @@ from edge_agent.system.logs import mute_urllib3_on
 
 NAME = "webhook"
 TIMEOUT_S = 10.0
-RETRY_AFTER_S = (1, 2, 4, 8, 15, 30, *[60] * 9)
+RETRY_AFTER_S = (1, 2, 4, 8, 15, 30, 60)
+"""The last of these repeats for as long as the outage lasts."""
 MAX_TEXT_CHARACTERS = 300
 # What a carrier meters beyond the request: TCP/IP headers, the TLS handshake and the reply.
 PACKET_OVERHEAD, EXCHANGE_BYTES = 1.08, 9000
@@ -33,7 +36,7 @@ class _Refused(Exception):
 class Webhook(Output):
     """The event goes in the query and its picture in the body. It waits, so give it a `Queued`."""
 
-    name, takes_events = NAME, True
+    name, takes_events = NAME, (VisitStarted, Alert)
 
     def __init__(self, url: str, claim: Claim | None = None) -> None:
         super().__init__()
@@ -53,8 +56,7 @@ class Webhook(Output):
         return False
 
     def write_event(self, event: Event) -> None:
-        if not isinstance(event, VisitStarted | Alert):
-            return
+        assert isinstance(event, VisitStarted | Alert)
         # Words alone are better than nothing, where the budget or the receiver refuses a picture.
         for body in [event.picture, b""] if isinstance(event.picture, bytes) else [b""]:
             try:
@@ -76,7 +78,10 @@ class Webhook(Output):
             fields |= {"active": str(event.active).lower()}
             fields["title"] = "Problem" if event.active else "All clear"
         else:
-            fields |= {"title": event.label, "message": f"Seen in {event.id}"}
+            seen = f"Seen at {time.strftime('%H:%M on %d %b', time.localtime(event.time))}"
+            message = f"{seen}, during an outage" if event.late else f"Seen in {event.id}"
+            fields |= {"title": event.label, "message": message}
+            fields |= {"late": "true"} if event.late else {}
         if picture:
             fields["filename"] = f"visit.{'png' if _is_png(picture) else 'jpg'}"
         ours = fields.keys() - self._own_keys
@@ -85,7 +90,7 @@ class Webhook(Output):
     def _post_patiently(self, query: str, body: bytes) -> bool:
         size_bytes = round(PACKET_OVERHEAD * (len(self._url + query) + len(body))) + EXCHANGE_BYTES
         has_paid = False
-        for wait_s in (0, *RETRY_AFTER_S):
+        for wait_s in chain([0], RETRY_AFTER_S, repeat(RETRY_AFTER_S[-1])):
             if self._stopped.wait(wait_s):
                 break
             if not (has_paid or self._allowance.pay(size_bytes)):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from edge_agent.events.order import InOrder
 from edge_agent.events.visits import MAX_GAP_S, Sighting, Visits
+from edge_agent.learning.metric import Features
 from edge_agent.pipeline.gate import Cells, Gate, Scene
 from edge_agent.pipeline.local_model import Observation
 from edge_agent.policy import Decision, Policy
@@ -33,6 +34,7 @@ class Look(Struct):
 
     reading: Reading
     is_familiar: bool
+    features: Features | None
     verdict: Verdict | None = None
     followers: list[Sample] = []
     """The frames that wait for the verdict."""
@@ -51,8 +53,8 @@ class Decider:
     """Owns the policy, the gate, the visits and the ledger. Every sample gets exactly one outcome.
 
     Any thread may call it. No call waits for anything but another's arithmetic. `tell` is given
-    each visit's events in their order, under the lock, so it must not block. Without it, only
-    frames are followed, since their visits spare offloads.
+    each visit's events in their order, under the lock, so it must not block. Frames are always
+    followed, since their visits spare offloads, and other samples if it `follows_all`.
     """
 
     def __init__(
@@ -61,7 +63,9 @@ class Decider:
         ledger: Ledger,
         repeat_s: float,
         max_gap_s: float = MAX_GAP_S,
-        tell: Callable[[list[Event]], None] | None = None,
+        tell: Callable[[list[Event]], None] = lambda events: None,
+        *,
+        follows_all: bool = False,
     ) -> None:
         begin_period(ledger, policy.name, policy.costs)
         self._lock = threading.Lock()
@@ -70,7 +74,7 @@ class Decider:
         self._gate: Gate[Look] = Gate(repeat_s)
         self._repeats_answers = repeat_s > 0
         self._visits, self._order = Visits(max_gap_s), InOrder()
-        self._tell, self._follows_all = tell or (lambda events: None), tell is not None
+        self._tell, self._follows_all = tell, follows_all
 
     @property
     def samples(self) -> int:
@@ -118,7 +122,10 @@ class Decider:
                 self._ledger.add(unread := Outcome(sample, Result(sample.id, error=sample.error)))
                 return [unread]
             self._expect(sample)
-            look = Look(reading, scene is not None and scene.is_familiar)
+            features = observation.question.features if observation.question else None
+            look = Look(reading, scene is not None and scene.is_familiar, features)
+            if observation.corrected:
+                return [self._outcome(sample, look, observation.corrected, "repeat", "corrected")]
             may_share = self._repeats_answers and sample.is_frame
             if may_share and (verdict := self._visitors_verdict(reading, sample.captured_at_s)):
                 return [self._outcome(sample, look, verdict, "repeat", "visit")]
@@ -159,6 +166,22 @@ class Decider:
             frames = look.followers
             rest = [self._outcome(f, look, decision, "fallback", reason) for f in frames]
             return [first, *rest]
+
+    def correct_scene(self, cells: Cells | None, verdict: Verdict | None) -> None:
+        """Give a person's answer to the scene of a past frame. Any other gets a new look."""
+        with self._lock:
+            for scene in self._gate.scenes:
+                is_shown = cells is not None and self._gate.shows(cells, scene)
+                if is_shown and verdict and scene.answer:
+                    scene.answer = replace(scene.answer, verdict=verdict, followers=[])
+                    scene.is_confirmed = True
+                elif is_shown or not scene.is_confirmed:
+                    scene.answer, scene.is_confirmed = None, False
+
+    def is_visitor(self, verdict: Verdict, is_frame: bool, is_familiar: bool) -> bool:
+        """Whether a late answer shows something that is worth a visit."""
+        with self._lock:
+            return (self._follows_all or is_frame) and self._visits.is_visitor(verdict, is_familiar)
 
     def end_visit(self) -> None:
         """Hear that the source has ended, or has gone quiet."""
@@ -209,7 +232,16 @@ class Decider:
             risk, answer = answer.risk, self._local_verdict(reading, answer)
         result = answered(sample.id, reading, answer, decided_by, reason, cost=cost, risk=risk)
         target = answer.target if decision else None
-        outcome = Outcome(sample, result, decision, target, cost, plain=reading.plain)
+        outcome = Outcome(
+            sample,
+            result,
+            decision,
+            target,
+            cost,
+            plain=reading.plain,
+            features=look.features,
+            is_familiar=look.is_familiar,
+        )
         self._ledger.add(outcome)
         if self._follows_all or sample.is_frame:
             for seen in self._order.add(sample.sequence, _sighting(outcome, look, answer)):

@@ -75,7 +75,7 @@ class Delivery:
                         self.source.done(outcome.result.id, written=written)
             while self._events:
                 event = self._events.popleft()
-                if listeners := [output for output in self.outputs if output.takes_events]:
+                if listeners := [o for o in self.outputs if isinstance(event, o.takes_events)]:
                     event = self._with_small_picture(event)
                 for output in listeners:
                     output.write_event(event)

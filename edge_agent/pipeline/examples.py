@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.formats.escaping import first_few, printable
+from edge_agent.learning.learner import CORRECTION
 from edge_agent.pipeline.example_folder import find_examples
 from edge_agent.pipeline.local_model import LocalModel, Observation
 from edge_agent.records import Sample
@@ -57,7 +58,8 @@ def learn_examples(model: LocalModel, root: Path) -> str:
             "left out %d of the examples, such as %s: fix or remove them", len(left_out), first
         )
 
-    learner.keep_examples(names)
+    gone = {digest for digest in held - names.keys() if not digest.startswith(CORRECTION)}
+    learner.forget(lambda _, digest: digest in gone)
     for digest, seen in new.items():
         (revised,) = model.revise([seen])
         assert revised.question is not None

@@ -50,6 +50,8 @@ class Scene(Generic[Answer]):
         self.is_familiar = False
         """Whether an earlier frame showed it too, if perhaps in another light."""
         self.answer: Answer | None = None
+        self.is_confirmed = False
+        """Whether a person gave the answer, which then holds for as long as the scene is known."""
         self._answered_s, self._min_hold_s = now_s, hold_s
 
     def remember(self, answer: Answer, now_s: float) -> None:
@@ -57,6 +59,8 @@ class Scene(Generic[Answer]):
 
     def recall(self, now_s: float) -> Answer | None:
         """An answer holds for as long as the scene had lasted, so checks grow ever rarer."""
+        if self.is_confirmed:
+            return self.answer
         hold_s = max(self._answered_s - self.since_s, self._min_hold_s)
         # The wall clock can step backwards, as when a Pi first learns the time.
         age_s = abs(now_s - self._answered_s)
@@ -85,10 +89,17 @@ class Gate(Generic[Answer]):
         self._changed_frames += 1
         return is_busy and self._changed_frames % BUSY_STRIDE_FRAMES != 0
 
+    @property
+    def scenes(self) -> list[Scene[Answer]]:
+        return [scene for scene in (self._usual, self._latest) if scene]
+
+    def shows(self, cells: Cells, scene: Scene[Answer]) -> bool:
+        change = _change(cells, scene.cells)
+        return change is not None and bool((change <= self._tolerance).all())
+
     def see(self, cells: Cells, now_s: float) -> Scene[Answer]:
-        for scene in filter(None, (self._usual, self._latest)):
-            change = _change(cells, scene.cells)
-            if change is not None and (change <= self._tolerance).all():
+        for scene in self.scenes:
+            if self.shows(cells, scene):
                 scene.is_familiar, self._changed_frames = True, 0
                 break
         else:

@@ -17,7 +17,7 @@ from edge_agent.model.classifier import load_classifier
 from edge_agent.model.features import row_features
 from edge_agent.model.outputs import Probabilities
 from edge_agent.model.task import Task, is_binary
-from edge_agent.records import Reading, Row, Sample
+from edge_agent.records import Reading, Row, Sample, Verdict
 
 
 class Observation(Struct, frozen=True, gc=False):
@@ -30,6 +30,8 @@ class Observation(Struct, frozen=True, gc=False):
     """What the learner takes. A row's features are made later, for many rows at once."""
     question: Question | None = None
     """What the learner needs in order to learn from this sample's answer."""
+    corrected: Verdict | None = None
+    """A person's answer, where one was given for this very sample."""
 
 
 class LocalModel:
@@ -97,5 +99,14 @@ class LocalModel:
         readings = cast(list[Reading], [each.reading for each in read])
         probabilities = np.array([each.probabilities for each in read])
         revised = zip(read, self.student.revise(readings, probabilities, features), strict=True)
-        answered = (Observation(each.sample, new[0], None, None, new[1]) for each, new in revised)
+        known = self.student.corrected
+        answered = (
+            Observation(
+                each.sample,
+                reading,
+                question=question,
+                corrected=known.get(question.features.tobytes()) if known else None,
+            )
+            for each, (reading, question) in revised
+        )
         return [next(answered) if each.reading else each for each in observations]

@@ -16,7 +16,7 @@ class Lookout:
 
     def __init__(self, router: Router, max_gap_s: float) -> None:
         self._router, self._max_gap_s = router, max_gap_s
-        self._alerts = Alerts()
+        self.alerts = Alerts()
         self._samples, self._last_sample_s = router.decider.samples, time.monotonic()
         self._dropped: dict[str, int] = {}
 
@@ -33,7 +33,7 @@ class Lookout:
             "results": self._new_losses(),
         }
         for problem, message in troubles.items():
-            if alert := self._alerts.update(problem, message, now_s):
+            if alert := self.alerts.update(problem, message, now_s):
                 delivery.tell([replace(alert, time=round(time.time(), 3))])
         if delivery.has_events:
             delivery.write_in_background()

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_agent.learning.student import Student
 from edge_agent.link.budget import Budget
-from edge_agent.outputs.recent import Recent
+from edge_agent.outputs.chronicle import Chronicle
 from edge_agent.pipeline.router import Router
 from edge_agent.policy.base import Curve
 from edge_agent.status.document import CostStatus, Disagreement, Learning, Levels, Status, Stretch
@@ -18,7 +18,7 @@ from edge_agent.status.ledger import COUNTS, Ledger, Snapshot, Totals
 class Reporter:
     """Builds the status from a snapshot, on any thread, so that no decision waits for it."""
 
-    def __init__(self, model_name: str, router: Router, budget: Budget, recent: Recent) -> None:
+    def __init__(self, model_name: str, router: Router, budget: Budget, recent: Chronicle) -> None:
         self._model_name = Path(model_name).name
         self._router, self._budget, self._recent = router, budget, recent
         self._estimated: tuple[int, Totals] = (-1, Totals())
@@ -40,6 +40,7 @@ class Reporter:
         curve = report.curve and Curve(*np.round([*vars(report.curve).values()], 4).tolist())
         actions = [action.name.lower() for action in report.actions]
         outputs = [output for output in delivery.outputs if output is not self._recent]
+        waiting, history = self._recent.history.status()
         return Status(
             as_of=round(time.time(), 3),
             policy=ledger.period.policy,
@@ -64,6 +65,8 @@ class Reporter:
                 for span in ledger.period.spans
                 if span.samples
             ],
+            waiting=waiting,
+            history=history if self._recent.stores else None,
             changes=list(report.changes),
             recent=self._recent.results(thumbnails),
             levels=Levels(ledger.traffic, ledger.offloaded, actions, curve),

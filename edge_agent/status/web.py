@@ -18,6 +18,7 @@ import msgspec
 from edge_agent.config import Settings
 from edge_agent.errors import ConfigError
 from edge_agent.status.document import Status
+from edge_agent.status.review import Review
 from edge_agent.system.acceptor import Acceptor
 from edge_agent.system.access import PAGE_TOKEN_VARIABLE, is_authorized, is_loopback, read_token
 from edge_agent.system.sockets import bind
@@ -47,7 +48,7 @@ def page_access(settings: Settings) -> tuple[str, int, str | None]:
     return host, port, token or servers_token
 
 
-def open_page(settings: Settings, status: Callable[..., Status]) -> Acceptor:
+def open_page(settings: Settings, status: Callable[..., Status], review: Review) -> Acceptor:
     host, port, token = page_access(settings)
     listening = bind(host, port)
     shown = f"[{host}]" if ":" in host else host

@@ -131,7 +131,7 @@ def test_answers_in_any_order_give_the_same_visits(seed):
 
     def events_for(order):
         events, policy = [], make_policy("always-offload", Costs.for_binary())
-        decider = Decider(policy, Ledger(), 10, tell=events.extend)
+        decider = Decider(policy, Ledger(), 10, tell=events.extend, follows_all=True)
         offloads = [decider.decide(frame) for frame in frames]
         for n in order:
             decider.settle(offloads[n], verdicts[n], 0.1)

@@ -1,0 +1,139 @@
+"""Chooses the answers that matter, and puts them into the history with a small picture."""
+
+import math
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from edge_agent.errors import SampleError
+from edge_agent.formats.tables import finite_number
+from edge_agent.formats.wire import Info
+from edge_agent.model.classifier import Classifier
+from edge_agent.model.upload import JPEG_QUALITY, encode_upload
+from edge_agent.outputs.recent import Recent
+from edge_agent.policy.base import LEVELS, Costs
+from edge_agent.records import Entry, Event, Outcome, Result, Row, VisitEnded, VisitStarted
+from edge_agent.storage.history import Content, History, Record
+
+DOUBTFUL_FROM = 0.1
+"""An answer is doubtful if its expected cost is above this share of the cheaper error's."""
+SHOWN_SIDE, SHOWN_QUALITY = 240, 80
+ASKED_SIDE = 384
+"""The shorter side of a waiting picture, which is all that most servers' models look at."""
+WAITING_FRAME_GAP_S, DOUBTFUL_FRAME_GAP_S, UNCHANGED_FRAME_GAP_S = 1.0, 10.0, 300.0
+# The link was there for these, so asking again would change nothing.
+_FINAL_REASONS = ("budget", "rejected")
+
+
+class _Thinning:
+    """Passes a few of a camera's frames: one each `gap_s`, and far fewer while nothing changes."""
+
+    def __init__(self, gap_s: float) -> None:
+        self._gap_s, self._passed_s, self._has_changed = gap_s, -math.inf, False
+
+    def passes(self, outcome: Outcome) -> bool:
+        if not outcome.sample.is_frame:
+            return True
+        self._has_changed |= not outcome.is_familiar
+        gap_s = self._gap_s if self._has_changed else UNCHANGED_FRAME_GAP_S
+        if abs(outcome.sample.captured_at_s - self._passed_s) < gap_s:
+            return False
+        self._passed_s, self._has_changed = outcome.sample.captured_at_s, False
+        return True
+
+
+class Chronicle(Recent):
+    """Holds the last few results in memory and, if it `stores`, adds to the history."""
+
+    def __init__(
+        self,
+        history: History,
+        classifier: Classifier,
+        costs: Costs,
+        *,
+        stores: bool,
+        pictures: bool,
+    ) -> None:
+        super().__init__(classifier.region, pictures=pictures)
+        self.history, self._classifier, self._costs = history, classifier, costs
+        self.stores, self.takes_events = stores, (VisitStarted, VisitEnded) if stores else ()
+        self.server_side = 0
+        """The longer side of the server's input, once it is known."""
+        self._doubtful_stake = DOUBTFUL_FROM * min(costs.false_positive, costs.false_negative)
+        self._waiting = _Thinning(WAITING_FRAME_GAP_S)
+        self._doubtful = _Thinning(DOUBTFUL_FRAME_GAP_S)
+
+    def write(self, outcome: Outcome) -> None:
+        super().write(outcome)
+        if not (self.stores and outcome.decision):
+            return
+        result = outcome.result
+        is_fallback = result.decided_by == "fallback"
+        if is_fallback and result.reason not in _FINAL_REASONS:
+            matters = waits = self._waiting.passes(outcome)
+        else:
+            is_doubtful = is_fallback or self._stake(result) > self._doubtful_stake
+            waits = False
+            matters = result.decided_by == "server" or (
+                is_doubtful and self._doubtful.passes(outcome)
+            )
+        if matters:
+            self.history.add(self.record(outcome, waits=waits))
+            # Files and rows can wait for the disk, and so none is lost. A camera cannot.
+            if self.history.is_due and not outcome.sample.is_frame:
+                self.history.write()
+
+    def write_event(self, event: Event) -> None:
+        if isinstance(event, VisitEnded):
+            self.history.add(event)
+        elif isinstance(event, VisitStarted):
+            positive = self._costs.binary or None
+            entry = Entry(event.id, event.label, positive, event.decided_by, time=event.time)
+            record = Record(entry, Content(is_frame=True))
+            if outcome := self.find(event.id):
+                record = self.record(outcome)
+            if isinstance(event.picture, bytes):
+                record = record._replace(content=replace(record.content, picture=event.picture))
+            entry = replace(
+                record.entry, visit=event.visit, has_picture=bool(record.content.picture)
+            )
+            self.history.add(record._replace(entry=entry))
+
+    def record(self, outcome: Outcome, *, waits: bool = False) -> Record:
+        sample, picture, row = outcome.sample, None, None
+        if isinstance(sample.payload, Row):
+            row = self._numbers(sample.payload, waits)
+        elif sample.payload is not None:
+            side = max(ASKED_SIDE, self.server_side) if waits else SHOWN_SIDE
+            size, quality = Info(input_size=(side, side)), JPEG_QUALITY if waits else SHOWN_QUALITY
+            with suppress(SampleError):
+                picture, _ = encode_upload(sample.payload, self._region, size, quality=quality)
+        entry = Entry(
+            **msgspec.structs.asdict(outcome.result),
+            time=round(sample.captured_at_s, 3),
+            waiting=waits,
+            has_picture=picture is not None,
+        )
+        features = None
+        if outcome.features is not None:
+            features = self._classifier.fingerprint.encode() + outcome.features.tobytes()
+        content = Content(picture, row, sample.is_frame, outcome.is_familiar)
+        return Record(entry, content, features, self._stake(outcome.result))
+
+    def _stake(self, result: Result) -> float:
+        """The expected cost of an answer that the server has not checked."""
+        if result.decided_by == "server" or result.level is None:
+            return 0.0
+        chance, costs = (result.level + 0.5) / LEVELS, self._costs
+        if result.positive is False:
+            return costs.false_negative * (chance if result.risk is None else result.risk)
+        return costs.false_positive * (1 - chance if result.risk is None else result.risk)
+
+    def _numbers(self, row: Row, with_other_columns: bool) -> dict[str, float]:
+        """The server's model may want further columns. A cell of text is never stored."""
+        numbers = {}
+        for column, cell in zip(row.columns, row.cells, strict=False) if with_other_columns else ():
+            with suppress(SampleError):
+                numbers[column] = finite_number(column, cell)
+        return numbers or dict(zip(self._classifier.features or (), row.values, strict=True))

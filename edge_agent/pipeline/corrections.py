@@ -1,0 +1,147 @@
+"""A person's answers: what to offer, and how each one reaches the learner, the gate and events."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.learning.metric import Features
+from edge_agent.model.images import open_picture
+from edge_agent.outputs.chronicle import Chronicle
+from edge_agent.pipeline.gate import Cells, cells_of
+from edge_agent.pipeline.router import Router
+from edge_agent.pipeline.stored import stored_features, stored_sample
+from edge_agent.records import Entry, Sample, revision
+from edge_agent.status.review import View
+from edge_agent.storage.database import DatabaseError
+from edge_agent.storage.history import Correction
+
+CANDIDATES = 200
+
+
+class Corrections:
+    """The agent's `Review`. The history holds each correction, whichever process made it."""
+
+    def __init__(self, chronicle: Chronicle, router: Router) -> None:
+        self._chronicle, self._history, self._router = chronicle, chronicle.history, router
+        self._model = router.local_model
+        self._turn = threading.Lock()
+        self._newest_seen = 0
+        self._held = self._model.student.corrections() if self._model.student else {}
+        """The corrections that the learner had at the start."""
+
+    def entries(self, view: View, limit: int, before: int | None = None) -> list[Entry]:
+        self._history.write()
+        with suppress(DatabaseError):
+            if view != "useful":
+                return self._history.entries(view, limit, before)
+            return self._least_known(self._history.entries(view, max(CANDIDATES, limit)))[:limit]
+        return []
+
+    def picture(self, id: str, entry: int | None = None) -> bytes | None:
+        outcome = self._chronicle.find(id) if entry is None else None
+        if outcome and (picture := self._chronicle.record(outcome, waits=True).content.picture):
+            return picture
+        with suppress(DatabaseError):
+            if found := self._history.find(id, entry):
+                return self._history.content(found).picture
+        return None
+
+    def labels(self) -> list[str]:
+        task, student = self._model.task, self._model.student
+        results = [*self.entries("newest", CANDIDATES), *self._chronicle.results(False)]
+        in_use = Counter(result.label for result in results if result.label).most_common()
+        corrected = [verdict.label for verdict in student.corrected.values()] if student else []
+        names = [*task.positive_names, *corrected[::-1], *dict(in_use), *task.labels]
+        return [*dict.fromkeys(names)]
+
+    def correct(self, id: str, label: str | None, entry: int | None = None) -> Entry:
+        verdict = None if label is None else self._model.task.verdict_for(label)
+        try:
+            corrected = self._history.correct(self._find(id, entry), verdict)
+        except DatabaseError as error:
+            raise ValueError(str(error)) from error
+        self.catch_up()
+        return corrected
+
+    def catch_up(self) -> None:
+        """Act on the new corrections. The first call restores those that a crash made it forget."""
+        student = self._model.student
+        with self._turn, suppress(DatabaseError):
+            new = self._history.corrections(self._newest_seen)
+            kept = new[-student.learner.max_corrections :] if student else []
+            for correction in new:
+                entry = correction.entry
+                label = entry.label if entry.decided_by == "person" else None
+                should_be_held = kept and correction.number >= kept[0].number
+                if correction.untold or (should_be_held and self._held.get(_key(entry)) != label):
+                    self._apply(correction)
+                self._newest_seen = correction.number
+
+    def _find(self, id: str, number: int | None) -> Entry:
+        """A recent result that did not matter at the time enters the history now."""
+        self._router.delivery.write()
+        self._history.write()
+        found, outcome = self._history.find(id, number), self._chronicle.find(id)
+        if number is None and outcome and outcome.result.error is None:
+            record = self._chronicle.record(outcome)
+            if found is None or found.time != record.entry.time:
+                self._history.add(record)
+                self._history.write()
+                found = self._history.find(id)
+        if found is None:
+            raise LookupError(f"neither the history nor the recent results hold {id!r:.80}")
+        return found
+
+    def _apply(self, correction: Correction) -> None:
+        entry, model, router = correction.entry, self._model, self._router
+        content = self._history.content(entry)
+        sample = stored_sample(entry, content, model)
+        verdict = None
+        with suppress(ConfigError):  # The task may have had other classes at the time.
+            verdict = model.task.verdict_for(entry.label or "")
+        is_persons = entry.decided_by == "person"
+        features = self._features(entry, sample)
+        if model.student and features is not None:
+            # After an undo, the server's answer counts again.
+            taught = verdict if is_persons or entry.decided_by == "server" else None
+            key = _key(entry) if is_persons else None
+            router.study.start(partial(model.student.relearn, features, taught, key)).result()
+        if content.is_frame:
+            router.decider.correct_scene(_cells(sample), verdict if is_persons else None)
+        if correction.untold:
+            self._history.mark_told(correction)
+            router.delivery.tell(revision(correction.untold, entry, time.time()))
+            router.delivery.write_in_background()
+
+    def _features(self, entry: Entry, sample: Sample) -> Features | None:
+        if (features := stored_features(entry, self._history, self._model)) is not None:
+            return features
+        question = self._model.revise([self._model.observe(sample)])[0].question
+        return question.features if question else None
+
+    def _least_known(self, entries: list[Entry]) -> list[Entry]:
+        """Their doubt dates from when they came, but answers since may have settled their kind."""
+        found = {e.entry: stored_features(e, self._history, self._model) for e in entries}
+        known = {number: features for number, features in found.items() if features is not None}
+        if not (known and self._model.student):
+            return entries
+        variances = self._model.student.learner.variances(np.array([*known.values()]))
+        by_number = dict(zip(known, variances.tolist(), strict=True))
+        return sorted(entries, key=lambda entry: -by_number.get(entry.entry, 0.0))
+
+
+def _key(entry: Entry) -> str:
+    """A new history starts its numbers afresh, so the time is part of this."""
+    return f"{entry.entry}@{entry.time}"
+
+
+def _cells(sample: Sample) -> Cells | None:
+    with suppress(SampleError):
+        if isinstance(sample.payload, bytes):
+            return cells_of(open_picture(sample.payload))
+    return None

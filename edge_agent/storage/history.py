@@ -1,0 +1,306 @@
+"""The answers that matter, with their samples. history.sql explains the tables."""
+
+import math
+import sqlite3
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from edge_agent.records import Entry, Verdict, VisitEnded, revised
+from edge_agent.status.document import HistoryStatus
+from edge_agent.status.review import View
+from edge_agent.storage.database import Database, DatabaseError
+from edge_agent.storage.salvage import salvage
+
+HISTORY_FILE = "history.sqlite"
+MAX_BATCH_BYTES, ENTRY_BYTES = 2_000_000, 500
+MAX_UNWRITTEN_BYTES = 16_000_000
+"""While the disk refuses them, entries are held in memory up to this size."""
+SAME_SAMPLE_S = 60.0
+"""A visit's sample is the entry with its id, if that is no older. Ids recur in later runs."""
+
+_SCHEMA = Path(__file__).with_suffix(".sql").read_text("utf-8")
+_VIEWS = {
+    "newest": "number < ? ORDER BY number DESC",
+    "visits": "visit_end IS NOT NULL AND number < ? ORDER BY number DESC",
+    "useful": "stake > 0 AND before IS NULL AND +number < ? ORDER BY stake DESC, number DESC",
+}
+_encode, _decode = msgspec.json.encode, msgspec.json.Decoder(Entry).decode
+
+
+class Content(Struct, omit_defaults=True):
+    """What is stored of a sample, so that it can be shown, asked about and learned."""
+
+    picture: bytes | None = None
+    row: dict[str, float] | None = None
+    is_frame: bool = False
+    is_familiar: bool = False
+
+
+class Record(NamedTuple):
+    """An entry on its way into the history."""
+
+    entry: Entry
+    content: Content
+    features: bytes | None = None
+    stake: float = 0.0
+
+    @property
+    def size_bytes(self) -> int:
+        sample_bytes = len(self.content.picture or b"") + 100 * len(self.content.row or ())
+        return ENTRY_BYTES + len(self.entry.id) + sample_bytes + len(self.features or b"")
+
+
+class Correction(NamedTuple):
+    """An entry that a person has answered, or whose correction was undone."""
+
+    number: int
+    entry: Entry
+    untold: Entry | None
+    """The entry as it was last announced, if the agent has yet to hear of this change."""
+
+
+class History:
+    """`add` only gathers entries, and `write` stores them. Any thread may call it.
+
+    The agent gives `max_bytes` and a description of its `task`. Another process may read and
+    correct meanwhile. Apart from `add`, `write` and `status`, a call can raise DatabaseError.
+    """
+
+    def __init__(
+        self, path: Path | None, max_bytes: float | None = None, task: bytes = b""
+    ) -> None:
+        self.database = Database(path, _SCHEMA, max_bytes, self._prepare)
+        self._task, self._max_batch_bytes = task, min(MAX_BATCH_BYTES, (max_bytes or 0) / 50)
+        self._gathering, self._writing = threading.Lock(), threading.Lock()
+        self._batch: list[Record | VisitEnded] = []
+        self._batch_bytes = self._batch_waiting = self._uncounted_drops = 0
+        self._waiting, self._totals, self._has_opened = 0, HistoryStatus(), False
+
+    @property
+    def is_due(self) -> bool:
+        """Whether so much has gathered that it should be written without delay."""
+        return self._batch_bytes > self._max_batch_bytes and not self.database.problem
+
+    def add(self, item: Record | VisitEnded) -> None:
+        with self._gathering:
+            if isinstance(item, Record):
+                waits = item.entry.waiting
+                # The second half of the room is for waiting samples alone.
+                if self._batch_bytes > MAX_UNWRITTEN_BYTES / (1 if waits else 2):
+                    self._uncounted_drops += waits
+                    return
+                self._batch_waiting += waits
+            self._batch.append(item)
+            self._batch_bytes += _size_bytes(item)
+
+    def write(self) -> None:
+        """What the disk refuses stays gathered for the next call."""
+        with self._writing, suppress(DatabaseError):
+            while self._batch or self._uncounted_drops:
+                self._write_some()
+            with self.database.reading() as connection:
+                self._read_totals(connection)
+
+    def status(self) -> tuple[int, HistoryStatus]:
+        """How many samples are waiting, and what became of the others. It never reads the disk."""
+        dropped, problem = self._totals.dropped + self._uncounted_drops, self.database.problem
+        totals = replace(self._totals, dropped=dropped, problem=problem)
+        return self._waiting + self._batch_waiting, totals
+
+    def task(self) -> bytes:
+        """The description that the agent last gave."""
+        with self.database.reading() as connection:
+            return bytes(connection.execute("SELECT task FROM totals").fetchone()[0])
+
+    def entries(self, view: View, limit: int, before: int | None = None) -> list[Entry]:
+        return self._select(f"{_VIEWS[view]} LIMIT ?", before or math.inf, limit)
+
+    def after(self, number: int, limit: int) -> list[Entry]:
+        return self._select("number > ? ORDER BY number LIMIT ?", number, limit)
+
+    def find(self, id: str, number: int | None = None) -> Entry | None:
+        """The newest entry with this id, or the one with this number too."""
+        condition = "id = ? AND number = coalesce(?, number) ORDER BY number DESC LIMIT 1"
+        return next(iter(self._select(condition, id, number)), None)
+
+    def content(self, entry: Entry) -> Content:
+        """It is empty if the entry has gone or is damaged."""
+        with suppress(msgspec.DecodeError):
+            return msgspec.msgpack.decode(self._stored("content", entry) or b"", type=Content)
+        return Content()
+
+    def features(self, entry: Entry) -> bytes | None:
+        return self._stored("features", entry)
+
+    def waiting(
+        self, limit: int, min_age_s: float, between_s: tuple[float, float] | None = None
+    ) -> list[Entry]:
+        """The most valuable first. A camera's frames are left alone for `min_age_s`."""
+        condition = "waits AND coalesce(abs(? - waits_since) >= ?, 1)"
+        condition += " AND time BETWEEN ? AND ?" if between_s else ""
+        condition += " ORDER BY stake DESC, number LIMIT ?"
+        return self._select(condition, time.time(), min_age_s, *(between_s or ()), limit)
+
+    def answer_late(self, entry: Entry, verdict: Verdict | None, cost: float) -> Entry | None:
+        """End the wait, and return the entry unless a person was first. No verdict drops it."""
+        now = replace(entry, waiting=False)
+        if verdict:
+            now = replace(revised(now, verdict, "server"), reason="late", cost=cost)
+        with self.database.writing(durable=False) as connection:
+            update = "UPDATE entries SET entry = ?, waits = 0, stake = stake * ? "
+            update += "WHERE number = ? AND waits"
+            ended = connection.execute(update, (_encode(now), not verdict, entry.entry)).rowcount
+            connection.execute(
+                "UPDATE totals SET answered_late = answered_late + ?, dropped = dropped + ?, "
+                "late_cost = late_cost + ?",
+                (ended * bool(verdict), ended * (not verdict), cost),
+            )
+            self._read_totals(connection)
+        return now if ended else None
+
+    def has_visit(self, from_s: float, until_s: float) -> bool:
+        return bool(self._select("visit_end >= ? AND time <= ? LIMIT 1", from_s, until_s))
+
+    def correct(self, entry: Entry, verdict: Verdict | None) -> Entry:
+        """Put a person's answer above the others, or with None take it away again."""
+        with self.database.writing(durable=True) as connection:
+            query = "SELECT entry, before FROM entries WHERE number = ?"
+            if not (stored := connection.execute(query, (entry.entry,)).fetchone()):
+                raise LookupError(f"{entry.id!r:.80} has left the history")
+            now = _decode(before := stored[1] or stored[0])
+            if verdict:
+                now = revised(replace(now, waiting=False), verdict, "person")
+            connection.execute(
+                "UPDATE entries SET untold = coalesce(untold, entry), entry = ?, before = ?, "
+                "waits = ?, correction = 1 + (SELECT coalesce(max(correction), 0) FROM entries "
+                "WHERE correction IS NOT NULL) WHERE number = ?",
+                (_encode(now), before if verdict else None, now.waiting, entry.entry),
+            )
+            self._read_totals(connection)
+        return replace(now, entry=entry.entry, visit=entry.visit)
+
+    def corrections(self, after: int) -> list[Correction]:
+        """The oldest first."""
+        query = "SELECT correction, untold, number, entry, visit FROM entries WHERE correction > ?"
+        with self.database.reading() as connection:
+            rows = connection.execute(f"{query} ORDER BY correction", (after,)).fetchall()
+            return [
+                Correction(row[0], _entry(*row[2:]), row[1] and _decode(row[1])) for row in rows
+            ]
+
+    def mark_told(self, correction: Correction) -> None:
+        """A change that came meanwhile is still untold, and is now a change from this one."""
+        update = "UPDATE entries SET untold = iif(correction = ?, NULL, ?) WHERE number = ?"
+        with self.database.writing(durable=False) as connection:
+            entry = correction.entry
+            connection.execute(update, (correction.number, _encode(entry), entry.entry))
+
+    def _select(self, condition: str, *values: object) -> list[Entry]:
+        with self.database.reading() as connection:
+            query = f"SELECT number, entry, visit FROM entries WHERE {condition}"
+            return [_entry(*row) for row in connection.execute(query, values).fetchall()]
+
+    def _stored(self, column: str, entry: Entry) -> bytes | None:
+        with self.database.reading() as connection:
+            query = f"SELECT {column} FROM samples WHERE number = ?"
+            found = connection.execute(query, (entry.entry,)).fetchone()
+        return found[0] if found and isinstance(found[0], bytes) else None
+
+    def _write_some(self) -> None:
+        """A transaction stays small, since the log holds all of it."""
+        count = size_bytes = 0
+        while count < len(self._batch) and size_bytes <= self._max_batch_bytes:
+            count, size_bytes = count + 1, size_bytes + _size_bytes(self._batch[count])
+        items = self._batch[:count]
+        waiting = sum(isinstance(item, Record) and item.entry.waiting for item in items)
+        with self.database.writing(durable=waiting > 0) as connection:
+            for item in items:
+                _insert(connection, item)
+            if drops := self._uncounted_drops:
+                connection.execute("UPDATE totals SET dropped = dropped + ?", (drops,))
+            self._evict(connection)
+        with self._gathering:
+            del self._batch[:count]
+            self._batch_bytes -= size_bytes
+            self._batch_waiting -= waiting
+            self._waiting += waiting
+            self._uncounted_drops -= drops
+
+    def _evict(self, connection: sqlite3.Connection) -> None:
+        oldest = "SELECT number FROM entries ORDER BY waits, before IS NOT NULL, number LIMIT 1"
+        while self.database.is_over_size(connection):
+            if not connection.execute(f"DELETE FROM entries WHERE number = ({oldest})").rowcount:
+                return
+
+    def _read_totals(self, connection: sqlite3.Connection) -> None:
+        query = "SELECT waiting, answered_late, late_cost, dropped FROM totals"
+        self._waiting, *totals = connection.execute(query).fetchone()
+        self._totals = HistoryStatus(*totals)
+
+    def _prepare(self, connection: sqlite3.Connection, damaged: Path | None) -> None:
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if damaged:
+                salvage(damaged, connection)
+                totals = self._totals
+                connection.execute(
+                    "UPDATE totals SET answered_late = ?, late_cost = ?, "
+                    "dropped = ? + max(? - waiting, 0)",
+                    (totals.answered_late, totals.late_cost, totals.dropped, self._waiting),
+                )
+            if not self._has_opened:
+                connection.execute("UPDATE entries SET visit_end = time WHERE visit_end = 9e999")
+            # Corrections made for other classes or another model are not learned again.
+            update = "UPDATE totals SET task = :task WHERE task IS NOT :task"
+            if connection.execute(update, {"task": self._task}).rowcount:
+                connection.execute(
+                    "UPDATE entries SET correction = NULL WHERE correction > 0 AND untold IS NULL"
+                )
+            was_over_size = self.database.is_over_size(connection)
+            self._evict(connection)
+        if was_over_size:  # The limit was lowered.
+            connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+        self._has_opened = True
+        self._read_totals(connection)
+
+
+def _size_bytes(item: Record | VisitEnded) -> int:
+    return item.size_bytes if isinstance(item, Record) else ENTRY_BYTES
+
+
+def _entry(number: int, stored: bytes, visit: int | None) -> Entry:
+    return replace(_decode(stored), entry=number, visit=visit)
+
+
+def _insert(connection: sqlite3.Connection, item: Record | VisitEnded) -> None:
+    if isinstance(item, VisitEnded):
+        update = "UPDATE entries SET visit_end = ? WHERE visit_end = 9e999 AND visit = ?"
+        connection.execute(update, (item.time, item.visit))
+        return
+    entry, content = item.entry, msgspec.msgpack.encode(item.content)
+    visit = (entry.visit, math.inf) if entry.visit else (None, None)
+    query = "SELECT number, waits FROM entries WHERE id = ? AND abs(time - ?) < ? AND visit IS NULL"
+    same = (
+        entry.visit and connection.execute(query, (entry.id, entry.time, SAME_SAMPLE_S)).fetchall()
+    )
+    if same:
+        number, waits = max(same)
+        update = "UPDATE entries SET visit = ?, visit_end = ? WHERE number = ?"
+        connection.execute(update, (*visit, number))
+        if item.content.picture and not waits:  # A visit's picture is the larger.
+            connection.execute("UPDATE samples SET content = ? WHERE number = ?", (content, number))
+        return
+    since_s = time.time() if entry.waiting and item.content.is_frame else None
+    number = connection.execute(
+        "INSERT INTO entries (id, time, entry, stake, waits, waits_since, visit, visit_end) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (entry.id, entry.time, _encode(entry), item.stake, entry.waiting, since_s, *visit),
+    ).lastrowid
+    connection.execute("INSERT INTO samples VALUES (?, ?, ?)", (number, item.features, content))

@@ -1,0 +1,162 @@
+"""A person's answers, from Python and from the command line."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from edge_agent import Agent, ConfigError
+from edge_agent.pipeline import archive
+from support.agents import clothes, coat_agent, fill_folder, picture, run_agent
+from support.mock_server import MockServer, refusing_url
+from support.waiting import wait_until
+
+
+@pytest.fixture
+def state(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "TICK_S", 0.02)
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def server():
+    with MockServer() as always_coat:
+        yield always_coat
+
+
+def learned(agent):
+    return agent.status()["learning"]["classes"]
+
+
+def changes_in(path):
+    events = map(json.loads, path.read_text().splitlines())
+    return [(e["was"], e["label"], e["decided_by"]) for e in events if e["type"] == "revised"]
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_a_correction_replaces_the_servers_answer_until_it_is_undone(
+    tmp_path, state, server, has_history
+):
+    options = {"state_dir": state if has_history else None, "events": tmp_path / "events"}
+    with coat_agent(server.url, learn=True, **options) as agent:
+        agent.classify(picture(), "a")
+        entry = agent.correct("a", " OTHER ")
+        assert (entry.label, entry.positive, entry.was) == ("other", False, "coat")
+        assert agent.history() == [entry] and entry.decided_by == "person"
+        assert learned(agent) == {"other": 1}
+        again = agent.classify(picture(), "b")
+        assert (again.label, again.reason, len(server.posts)) == ("other", "corrected", 1)
+
+        assert agent.correct("a", None).decided_by == "server"
+        assert learned(agent) == {"coat": 1}
+        assert agent.classify(picture(), "c").decided_by == "server"
+    assert changes_in(options["events"]) == [
+        ("coat", "other", "person"),
+        ("other", "coat", "server"),
+    ]
+
+
+def test_an_unknown_id_and_an_impossible_class_are_refused(server):
+    with coat_agent(server.url) as agent:
+        agent.classify(picture(), "a")
+        with pytest.raises(LookupError, match="'b'"):
+            agent.correct("b", "coat")
+        with pytest.raises(ConfigError, match="add 'hat' to --classes"):
+            agent.correct("a", "hat")
+        for label in ("", "two\nlines", "x" * 201):
+            with pytest.raises(ConfigError, match="one line"):
+                agent.correct("a", label)
+
+
+def test_a_person_alone_teaches_own_classes_and_can_name_a_new_one(state):
+    images, is_coat = clothes()
+    names = np.where(is_coat, "coat", "shirt").tolist()
+    options = {"model": "fashion-small", "policy": "always-local", "state_dir": state}
+    options["classes"] = ["coat", "shirt", "hat"]
+    with Agent(**options) as agent:
+        for index in range(60):
+            agent.classify(images[index], str(index))
+        for _ in range(25):
+            (offered,) = agent._archive.corrections.entries("useful", 1)
+            agent.correct(offered.id, names[int(offered.id)])
+        assert agent.status()["learning"]["answers"] == 25
+        agent.classify(np.full((28, 28), 255, np.uint8), "blank")
+        agent.correct("blank", "blank page")
+    with Agent(**options) as agent:
+        assert agent.classify(np.full((28, 28), 250, np.uint8)).label == "blank page"
+        right = [agent.classify(images[index]).label == names[index] for index in range(60, 260)]
+    assert np.mean(right) > 0.75
+
+
+def test_corrections_are_learned_again_if_a_crash_lost_the_learners_file(state, server):
+    with coat_agent(server.url, learn=True, state_dir=state) as agent:
+        agent.classify(picture(), "a")
+        agent.correct("a", "other")
+    for _ in range(2):
+        with coat_agent(server.url, learn=True, state_dir=state) as agent:
+            assert agent.status()["learning"]["answers"] <= 2 and learned(agent) == {"other": 1}
+        (state / "answers.npz").unlink()
+
+
+def test_a_folder_of_examples_leaves_corrections_alone(tmp_path, state):
+    (tmp_path / "examples").mkdir()
+    for name in "abc":
+        fill_folder(tmp_path / "examples" / name, 2)
+    options = {"model": "fashion-small", "policy": "always-local", "state_dir": state}
+    options |= {"examples": tmp_path / "examples", "history_mb": 0}
+    with Agent(**options) as agent:
+        agent.classify(picture(9), "x")
+        agent.correct("x", "b")
+    with Agent(**options) as agent:
+        assert agent.classify(picture(9)).reason == "corrected"
+    assert not list(state.glob("history*"))
+
+
+def test_a_corrected_scene_is_not_asked_about_again(state, server):
+    rng = np.random.default_rng(0)
+
+    def look(brightness=100):
+        frame = (brightness + rng.integers(0, 4, (120, 160, 3))).astype(np.uint8)
+        return agent.classify(frame, live=True)
+
+    with coat_agent(server.url, state_dir=state, repeat_seconds=1e-9) as agent:
+        agent.correct(look().id, "other")
+        assert {look().label for _ in range(5)} == {"other"} and len(server.posts) == 1
+        assert look(brightness=200).decided_by == "server"
+
+
+def test_a_person_outranks_a_late_answer(state, server):
+    with refusing_url() as url, coat_agent(url, state_dir=state) as agent:
+        for name in "ab":
+            agent.classify(picture(), name)
+            agent.correct(name, "other")
+        assert agent.status()["waiting"] == 0
+        assert agent.correct("b", None).waiting
+    with coat_agent(server.url, state_dir=state) as agent:
+        wait_until(lambda: agent.status()["waiting"] == 0)
+        assert [(e.id, e.decided_by) for e in agent.history()] == [("b", "server"), ("a", "person")]
+
+
+def test_the_command_corrects_a_running_agent_and_a_stopped_one(tmp_path, state, server):
+    options = {"state_dir": state, "learn": True, "events": tmp_path / "events"}
+    with coat_agent(server.url, **options) as agent:
+        agent.classify(picture(), "a\x1b[2J")
+        agent.history()
+        done = run_agent("correct", "a\x1b[2J", "--state-dir", state, "Other")
+        assert done.stdout.endswith(
+            r"a\x1b[2J  other (negative, by person, was coat, a visit)" + "\n"
+        )
+        wait_until(lambda: learned(agent) == {"other": 1})
+    assert run_agent("correct", "a\x1b[2J", "--undo", "--state-dir", state).returncode == 0
+    assert "coat (positive, by server," in run_agent("history", "--state-dir", state).stdout
+    with coat_agent(server.url, **options) as agent:
+        assert learned(agent) == {"coat": 1}
+    assert len(changes_in(options["events"])) == 2
+
+    for arguments, message in [(["b", "coat"], "has no 'b'"), (["a"], "or else --undo")]:
+        refused = run_agent("correct", *arguments, "--state-dir", state)
+        assert refused.returncode == 78 and message in refused.stderr
+    shutil.rmtree(state)
+    state.mkdir()
+    assert "holds no history" in run_agent("history", "--state-dir", state).stderr
