@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """A million rows through a real agent and a real server, with link faults and restarts mixed in.
 
-Fails if a run loses a sample or answers one twice, if a restart forgets what was saved, or if
-memory, threads or file descriptors grow over the long run in the middle. All on loopback.
+Fails if a run loses a sample or answers one twice, if a restart forgets what was saved, if a sample
+that fell back is neither answered late nor counted as dropped, or if memory, disk, threads or file
+descriptors grow over the long run in the middle. All on loopback.
 """
 
 import argparse
@@ -27,6 +28,7 @@ import psutil
 
 from edge_agent.commands.demo.server import loopback_server
 from edge_agent.model.bundled import MODELS
+from edge_agent.storage.history import HISTORY_FILE, History
 
 MODEL = "breast-cancer-logistic"
 ROWS_PER_S = 5000
@@ -39,6 +41,8 @@ RUNS = [
     (0.05, None),
 ]
 MAX_MEMORY_GROWTH_MB = 3
+HISTORY_MB, MAX_STATE_MB = 10, 11
+MAX_UNSTORED_S = 5.0
 # The link adds a thread, with two descriptors, whenever more offloads overlap than ever before.
 MAX_THREADS, MAX_DESCRIPTORS = 40, 80
 
@@ -112,16 +116,20 @@ class Run:
     fed: int = 0
     answered: Counter[int] = field(default_factory=Counter)
     endings: Counter[str] = field(default_factory=Counter)
-    usage: list[tuple[float, int, int]] = field(default_factory=list)
-    """Megabytes, threads and descriptors, over time."""
+    usage: list[tuple[float, int, int, float]] = field(default_factory=list)
+    """Megabytes of memory, threads, descriptors and megabytes of state, over time."""
+    fell_back_at_s: list[float] = field(default_factory=list)
+    ended_at_s: float = 0.0
 
     def read(self, lines: IO[str]) -> None:
         for line in lines:
             if line.endswith("\n"):
                 result = json.loads(line)
-                self.answered[int(result["id"])] += 1
+                self.answered[int(result["id"].partition("-")[2])] += 1
                 by = result.get("decided_by", "error")
                 self.endings[f"{by} ({result['reason']})" if by == "fallback" else by] += 1
+                self.fell_back_at_s += [time.monotonic()] * (by == "fallback")
+        self.ended_at_s = time.monotonic()
 
 
 def blended_rows(seed: int) -> tuple[str, list[str]]:
@@ -136,7 +144,7 @@ def blended_rows(seed: int) -> tuple[str, list[str]]:
 
 
 def run_agent(
-    options: list[str], header: str, rows: list[str], count: int, ending: int | None
+    options: list[str], state: Path, header: str, rows: list[str], count: int, ending: int | None
 ) -> Run:
     run, rng = Run(), random.Random(count)
     command = [sys.executable, "-m", "edge_agent", "--model", MODEL, "--source", "-", *options]
@@ -150,12 +158,11 @@ def run_agent(
         while len(run.answered) < count if ending else run.fed < count:
             for _ in range(ROWS_PER_S // 20):
                 run.fed += 1
-                print(f"{run.fed},{rng.choice(rows)}", file=process.stdin)
+                print(f"{process.pid}-{run.fed},{rng.choice(rows)}", file=process.stdin)
             process.stdin.flush()
             time.sleep(1 / 20 if len(run.answered) < count - ROWS_PER_S // 10 else 0)
-            run.usage.append(
-                (watched.memory_info().rss / 1e6, watched.num_threads(), watched.num_fds())
-            )
+            memory_mb = watched.memory_info().rss / 1e6
+            run.usage.append((memory_mb, watched.num_threads(), watched.num_fds(), disk_mb(state)))
         if ending:
             process.send_signal(ending)
         else:
@@ -164,6 +171,30 @@ def run_agent(
     if process.returncode != (-ending if ending == signal.SIGKILL else 0):
         sys.exit(f"the agent ended with status {process.returncode}")
     return run
+
+
+def disk_mb(state: Path) -> float:
+    with contextlib.suppress(FileNotFoundError):  # A file was replaced meanwhile.
+        return sum(file.stat().st_size for file in state.iterdir()) / 1e6
+    return 0.0
+
+
+def fates_in(state: Path) -> Counter[str]:
+    """What has become of the samples that fell back."""
+    history = History(state / HISTORY_FILE)
+    history.write()
+    waiting, totals = history.status()
+    history.database.close()
+    return Counter(waiting=waiting, answered=totals.answered_late, dropped=totals.dropped)
+
+
+def history_faults_of(run: Run, ending: int | None, stored: int) -> list[str]:
+    """Only a kill may lose fallbacks, and only those of its last seconds."""
+    safe_until_s = run.ended_at_s - MAX_UNSTORED_S * (ending == signal.SIGKILL)
+    least = sum(at_s <= safe_until_s for at_s in run.fell_back_at_s)
+    # A kill can also come between storing a sample and writing its line.
+    most = len(run.fell_back_at_s) + 64 * (ending == signal.SIGKILL)
+    return ["lost waiting samples"] * (stored < least) + ["stored some twice"] * (stored > most)
 
 
 def saved_samples(state: Path) -> int:
@@ -185,10 +216,11 @@ def growth_of(run: Run) -> list[str]:
     """Compare the second tenth of the run, after warming up, with the last."""
     tenths = np.array_split(np.array(run.usage), 10)
     early, late = tenths[1].max(axis=0), tenths[-1].max(axis=0)
-    for name, before, after in zip(("MB", "threads", "descriptors"), early, late, strict=True):
+    names = "MB of memory", "threads", "descriptors", "MB of state"
+    for name, before, after in zip(names, early, late, strict=True):
         print(f"  {name}: {before:.4g} early, {after:.4g} late")
-    _, threads, descriptors = np.max(run.usage, axis=0)
-    grew = late[0] - early[0] > MAX_MEMORY_GROWTH_MB
+    _, threads, descriptors, state_mb = np.max(run.usage, axis=0)
+    grew = late[0] - early[0] > MAX_MEMORY_GROWTH_MB or state_mb > MAX_STATE_MB
     return ["grew"] * bool(grew or threads > MAX_THREADS or descriptors > MAX_DESCRIPTORS)
 
 
@@ -198,18 +230,22 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     header, rows = blended_rows(arguments.seed)
-    faults, endings, saved = [], Counter[str](), 0
+    faults, endings, saved, fates = [], Counter[str](), 0, Counter[str]()
     with (
-        tempfile.TemporaryDirectory() as state,
+        tempfile.TemporaryDirectory() as folder,
         loopback_server(["--function", f"{__file__}:oracle"], token=None) as url,
     ):
         link = FaultyLink(int(url.rpartition(":")[2]), arguments.seed)
+        state, events = Path(folder, "state"), Path(folder, "events.jsonl")
         options = ["--server", f"http://127.0.0.1:{link.port}", "--deadline", str(DEADLINE_S)]
-        options += ["--cost-offload", "0.2", "--state-dir", state]
+        options += ["--cost-offload", "0.2", "--state-dir", str(state), "--events", str(events)]
+        options += ["--history-mb", str(HISTORY_MB)]
         for share, ending in RUNS:
-            run = run_agent(options, header, rows, round(share * arguments.samples), ending)
-            before, saved = saved, saved_samples(Path(state))
+            run = run_agent(options, state, header, rows, round(share * arguments.samples), ending)
+            before, saved = saved, saved_samples(state)
+            stored, fates = fates.total(), fates_in(state)
             found = faults_of(run, ending, saved - before)
+            found += history_faults_of(run, ending, fates.total() - stored)
             how = signal.Signals(ending).name if ending else "end of input"
             print(
                 f"{len(run.answered):>9,} answered, {saved - before:>9,} saved, {how}",
@@ -218,10 +254,19 @@ def main() -> int:
             )
             faults += found + (growth_of(run) if share > 0.5 else [])
             endings += run.endings
+        # One more run, with no faults and no rows, asks about whatever still waits.
+        run_agent([*options, "--server", url], state, header, rows, 0, None)
+        fates, lines = fates_in(state), map(json.loads, events.read_text().splitlines())
+        revised = Counter(event["id"] for event in lines if event["type"] == "revised")
+    print(f"fallbacks: {dict(fates)}, of which {len(revised):,} were revised")
+    faults += ["samples still wait"] * (fates["waiting"] > 0)
+    faults += ["revised twice"] * (revised.total() > len(revised))
     print(f"{endings.total():,} samples and {link.outages.total()} outages")
     for name, count in endings.most_common():
         print(f"{count:>11,} {name}")
-    if not endings["server"] or not any(name.startswith("fallback") for name in endings):
+    if not (endings["server"] and revised) or not any(
+        name.startswith("fallback") for name in endings
+    ):
         faults.append("the link was not exercised")
     print("FAILED: " + ", ".join(faults) if faults else "passed")
     return int(bool(faults))

@@ -19,7 +19,9 @@ from edge_agent.system.logs import mute_urllib3_on
 NAME = "webhook"
 TIMEOUT_S = 10.0
 RETRY_AFTER_S = (1, 2, 4, 8, 15, 30, 60)
-"""The last of these repeats for as long as the outage lasts."""
+"""The last of these repeats for as long as the receiver cannot be reached."""
+MAX_TRIES = 16
+"""Only those that reach it count, since they cost bytes, and it may never take this event."""
 MAX_TEXT_CHARACTERS = 300
 # What a carrier meters beyond the request: TCP/IP headers, the TLS handshake and the reply.
 PACKET_OVERHEAD, EXCHANGE_BYTES = 1.08, 9000
@@ -89,9 +91,10 @@ class Webhook(Output):
 
     def _post_patiently(self, query: str, body: bytes) -> bool:
         size_bytes = round(PACKET_OVERHEAD * (len(self._url + query) + len(body))) + EXCHANGE_BYTES
-        has_paid = False
+        has_paid, tries = False, 0
         for wait_s in chain([0], RETRY_AFTER_S, repeat(RETRY_AFTER_S[-1])):
-            if self._stopped.wait(wait_s):
+            tries += not has_paid
+            if tries > MAX_TRIES or self._stopped.wait(wait_s):
                 break
             if not (has_paid or self._allowance.pay(size_bytes)):
                 raise _Refused("the budget cannot cover it")

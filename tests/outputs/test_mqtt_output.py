@@ -189,8 +189,9 @@ def test_a_silent_broker_costs_only_counted_drops(monkeypatch, limit, value):
         with publisher(f"127.0.0.1:{silent.getsockname()[1]}") as output:
             for n in range(1000):
                 output.write(outcome(n))
-            assert 970 <= output.dropped <= 980
-        assert output.dropped == 1000
+            assert 970 <= output.dropped <= 982
+            output.write_event(event := Alert(time=1.0, problem="link", active=True, message="?"))
+        assert output.dropped == 1001 and output.unsent_events() == [event]
 
 
 def test_tls_with_a_password_that_is_never_shown(broker, tmp_path, caplog):

@@ -41,7 +41,7 @@ def test_names_stay_text_and_the_urls_own_settings_win():
     assert (post.body, post.headers["Content-Type"]) == (visit_started().picture, "image/jpeg")
 
 
-def test_it_tries_again_then_gives_up_and_never_logs_the_secret(caplog):
+def test_it_tries_again_then_gives_up_and_never_logs_the_secret(caplog, monkeypatch):
     caplog.set_level("DEBUG")
     bad_header = raw_bytes(b"HTTP/1.1 500 Oops\r\nno colon\r\n\r\n")
     with MockServer(script=[raw_bytes(b""), bad_header, reply(status=429)]) as receiver:
@@ -49,10 +49,17 @@ def test_it_tries_again_then_gives_up_and_never_logs_the_secret(caplog):
         queued.write_event(SILENT)
         queued.close()
     assert (len(receiver.posts), queued.dropped) == (4, 0)
-    with refusing_url() as url:
-        output = Webhook(f"{url}/hunter2?auth=hunter2".replace("://", "://me:hunter2@"))
+    with MockServer(reply(status=500)) as broken:
+        output = Webhook(f"{broken.url}/hunter2?auth=hunter2".replace("://", "://me:hunter2@"))
         output.write_event(SILENT)
-    assert output.dropped == 1
+    assert (output.dropped, len(broken.posts)) == (1, webhook.MAX_TRIES)
+    with refusing_url() as url:
+        output, failures = Webhook(f"{url}/hunter2"), []
+        monkeypatch.setattr(output, "_complain", failures.append)
+        (queued := base.Queued(output, 1)).write_event(SILENT)
+        wait_until(lambda: len(failures) > 2 * webhook.MAX_TRIES)
+        assert queued.unsent_events() == [SILENT]
+        output.stop_waiting()
     assert "cannot post" in caplog.text and "hunter2" not in caplog.text
 
 
