@@ -51,7 +51,8 @@ def test_it_tries_again_then_gives_up_and_never_logs_the_secret(caplog, monkeypa
     assert (len(receiver.posts), queued.dropped) == (4, 0)
     with MockServer(reply(status=500)) as broken:
         output = Webhook(f"{broken.url}/hunter2?auth=hunter2".replace("://", "://me:hunter2@"))
-        output.write_event(SILENT)
+        (queued := base.Queued(output, 1)).write_event(SILENT)
+        queued.close()
     assert (output.dropped, len(broken.posts)) == (1, webhook.MAX_TRIES)
     with refusing_url() as url:
         output, failures = Webhook(f"{url}/hunter2"), []
