@@ -41,7 +41,7 @@ def _classify(arguments: list[str]) -> int:
     commands = (f"  edge-agent {name:9}{purpose}" for name, purpose in _COMMANDS.items())
     parser = Parser(
         prog="edge-agent",
-        usage=f"edge-agent [{' | '.join(_COMMANDS)}] [options]",
+        usage="edge-agent [COMMAND] [options]",
         description="Classify a source, and ask a bigger model when that is worth the price.\n"
         "With no model and no source, run the demo.\n\n" + "\n".join(commands),
         formatter_class=argparse.RawDescriptionHelpFormatter,

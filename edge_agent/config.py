@@ -27,7 +27,12 @@ class ModelSettings:
     """A model and its preprocessing, for the agent or the server."""
 
     model: str | None = option(
-        None, "FILE", "a model file, or the name of a bundled one", maybe_path=True
+        None,
+        "FILE",
+        "a model file, or the name of a bundled one",
+        maybe_path=True,
+        common=True,
+        topic="the model",
     )
     labels: Path | None = option(None, "FILE", "class names, one a line, unless the model has them")
     mean: tuple[float, ...] = option(
@@ -43,14 +48,21 @@ class ModelSettings:
 class PolicySettings:
     """The prices and the policies' options, for the agent or a replay."""
 
-    cost_fp: Price | None = option(None, "PRICE", "the cost of a false alarm (default: 1)")
-    cost_fn: Price | None = option(None, "PRICE", "the cost of a miss (default: 1)")
+    cost_fp: Price | None = option(
+        None,
+        "PRICE",
+        "the cost of a false alarm (default: 1)",
+        common=True,
+        topic="prices and policies",
+    )
+    cost_fn: Price | None = option(None, "PRICE", "the cost of a miss (default: 1)", common=True)
     cost_error: Price | None = option(None, "PRICE", "with many classes, of any error (default: 1)")
     cost_offload: Price | Literal["server"] | None = option(
         None,
         "PRICE",
         "of one offload, in the same unit, or `server` for the cost that it reports",
         expected="a number of 0 or more, or `server`",
+        common=True,
     )
     seed: Annotated[int, Meta(ge=0)] | None = option(None, "N", "makes random choices repeatable")
     thresholds: tuple[Annotated[float, Meta(ge=0, le=1)], ...] = option(
@@ -101,12 +113,44 @@ class PolicySettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class _TaskSettings:
+    positive: tuple[str, ...] = option(
+        (),
+        "NAME",
+        "makes the task binary: a class, group or pattern against the rest (repeatable)",
+        common=True,
+        topic="classes and learning",
+    )
+    classes: tuple[str, ...] = option(
+        (),
+        "NAME...",
+        "the task's classes: some of the model's, or your own for it to learn",
+        common=True,
+    )
+    examples: Path | None = option(None, "DIR", "labelled pictures to learn, a subfolder a class")
+    learn: bool | None = option(
+        None, "", "learn answers from the server's (default: under hi-bayes, or with --classes)"
+    )
+    policy: PolicyName = option(
+        DEFAULT_POLICY, "NAME", ", ".join(POLICY_NAMES) + " or FILE.py:NAME", common=True
+    )
+    state_dir: Path | None = option(
+        None, "DIR", "keeps learning, history and what an outage left waiting", common=True
+    )
+    history_mb: Annotated[float, Meta(ge=0)] = option(
+        200.0, "MB", "disk in that folder for past answers and their pictures; 0 stores none"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class _RunSettings:
     source: str | None = option(
         None,
         "X",
         "a file, a folder, - for standard input, picamera, a video device or a URL",
         maybe_path=True,
+        common=True,
+        topic="the source",
     )
     watch: bool = option(False, "", "keep following the folder")
     fps: Positive | None = option(None, "RATE", "take at most this many frames a second")
@@ -116,29 +160,12 @@ class _RunSettings:
         "classify only this part: left top right bottom, as fractions of the picture",
         expected="four fractions from 0 to 1: left, top, right, bottom",
     )
-    classes: tuple[str, ...] = option(
-        (), "NAME...", "the task's classes: some of the model's, or your own for it to learn"
-    )
-    examples: Path | None = option(None, "DIR", "labelled pictures to learn, a subfolder a class")
-    learn: bool | None = option(
-        None, "", "learn answers from the server's (default: under hi-bayes, or with --classes)"
-    )
-    positive: tuple[str, ...] = option(
-        (), "NAME", "makes the task binary: a class, group or pattern against the rest (repeatable)"
-    )
-    policy: PolicyName = option(
-        DEFAULT_POLICY, "NAME", ", ".join(POLICY_NAMES) + " or FILE.py:NAME"
-    )
     limit: Annotated[int, Meta(ge=0)] | None = option(None, "N", "stop after this many samples")
     threads: Annotated[int, Meta(ge=1, le=64)] | None = option(
         None, "N", "image files to classify at once (default: one a core, up to 4)"
     )
     repeat_seconds: Annotated[float, Meta(ge=0)] = option(
         10.0, "SECONDS", "an unchanged frame repeats the answer at least this long; 0: never"
-    )
-    state_dir: Path | None = option(None, "DIR", "where learning is kept between runs")
-    history_mb: Annotated[float, Meta(ge=0)] = option(
-        200.0, "MB", "disk in that folder for past answers and their pictures; 0 stores none"
     )
 
 
@@ -154,7 +181,7 @@ class SourceSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class _LinkSettings:
-    server: str | None = option(None, "URL", "where to offload")
+    server: str | None = option(None, "URL", "where to offload", common=True, topic="the link")
     token_file: Path | None = option(None, "FILE", "holds the shared secret (or set EDGE_TOKEN)")
     ca_file: Path | None = option(None, "FILE", "the certificate of a private authority to trust")
     deadline: Annotated[float, Meta(gt=0, le=3600)] = option(
@@ -170,7 +197,7 @@ class _LinkSettings:
         expected="pairs of the server's class name and the local one",
     )
     budget: tuple[str, ...] = option(
-        (), "CAP", "such as 500/day or 200MB/month; never exceeded (repeatable)"
+        (), "CAP", "such as 500/day or 200MB/month; never exceeded (repeatable)", common=True
     )
     cost_per_mb: Price | None = option(None, "PRICE", "of each megabyte that an offload moves")
     cost_per_second: Price | None = option(None, "PRICE", "of each second of its round trip")
@@ -178,7 +205,12 @@ class _LinkSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class _OpenInferenceSettings:
-    server_labels: Path | None = option(None, "FILE", "for a /v2/models/ server: its class names")
+    server_labels: Path | None = option(
+        None,
+        "FILE",
+        "for a /v2/models/ server: its class names",
+        topic="Triton, KServe and other engines",
+    )
     server_mean: tuple[float, ...] = option((), "N", "its --mean", expected="one or three numbers")
     server_std: tuple[Positive, ...] = option((), "N", "its --std", expected="numbers above 0")
     server_resize: ResizeMode = option("squash", "MODE", "its --resize")
@@ -189,21 +221,33 @@ class _OpenInferenceSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class _OutputSettings:
-    output: Path | None = option(None, "FILE", "append results here, as JSON Lines", written=True)
+    output: Path | None = option(
+        None, "FILE", "append results here, as JSON Lines", written=True, topic="results and events"
+    )
     record: Path | None = option(
         None, "FILE", "append a trace here, for `edge-agent replay`", written=True
     )
     events: Path | None = option(
         None, "FILE", "append visits and alerts here, as JSON Lines", written=True
     )
-    webhook: str | None = option(None, "URL", "post each visit, with its picture, and each alert")
+    webhook: str | None = option(
+        None, "URL", "post each visit, with its picture, and each alert", common=True
+    )
     listen: str | None = option(
-        None, "HOST:PORT", "serve the status page, /status and /metrics (host: 127.0.0.1)"
+        None,
+        "HOST:PORT",
+        "serve the status page, /status and /metrics (host: 127.0.0.1)",
+        common=True,
     )
     page_token_file: Path | None = option(
         None, "FILE", "holds the page's own token (or set EDGE_PAGE_TOKEN)"
     )
-    mqtt: str | None = option(None, "URL", "publish to this broker: mqtt[s]://[USER@]HOST[:PORT]")
+    mqtt: str | None = option(
+        None,
+        "URL",
+        "publish to this broker: mqtt[s]://[USER@]HOST[:PORT]",
+        topic="MQTT and Home Assistant",
+    )
     mqtt_password_file: Path | None = option(None, "FILE", "holds that user's password")
     mqtt_ca_file: Path | None = option(None, "FILE", "a private authority's certificate, for mqtts")
     mqtt_topic: str | None = option(None, "TOPIC", "its base topic (default: edge-agent/HOSTNAME)")
@@ -211,7 +255,12 @@ class _OutputSettings:
         "results", "WHAT", "results, only changes of answer, or only events"
     )
     mqtt_discovery: bool = option(True, "", "announce the agent to Home Assistant")
-    keep_dir: Path | None = option(None, "DIR", "keep offloaded samples with the server's labels")
+    keep_dir: Path | None = option(
+        None,
+        "DIR",
+        "keep offloaded samples with the server's labels",
+        topic="keeping samples for training",
+    )
     keep_mb: Positive = option(500.0, "MB", "stop keeping samples when that folder holds this much")
 
 
@@ -223,6 +272,7 @@ class Settings(
     PolicySettings,
     SourceSettings,
     _RunSettings,
+    _TaskSettings,
     ModelSettings,
 ):
     """Everything that `edge-agent` can be told."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -41,11 +42,19 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise ConfigError(
-            f"{purpose} needs the '{extra}' extra: "
-            f'run pip install -e ".[{extra}]" in the edge-agent checkout, '
-            f"or for the service, deploy/install.sh --extras {extra}"
-        ) from error
+        raise ConfigError(f"{purpose} needs the '{extra}' extra: run {_adding(extra)}") from error
+
+
+def _adding(extra: str) -> str:
+    """The command that adds an extra to this very installation."""
+    # The installer leaves its list there, and takes a new one in its place.
+    if (installed := Path(sys.prefix, "extras")).exists():
+        extras = ",".join(filter(None, [installed.read_text().strip(), extra]))
+        return f"sudo deploy/install.sh --extras {extras} in the edge-agent checkout"
+    checkout = Path(__file__).parents[1]
+    is_checkout = (checkout / "scripts/setup").exists()
+    wanted = ["-e", f"{checkout}[{extra}]"] if is_checkout else [f"edge-agent[{extra}]"]
+    return shlex.join([sys.executable, "-m", "pip", "install", *wanted])
 
 
 def run_command(program: str, command: Callable[[], int]) -> int:

@@ -19,7 +19,7 @@ from PIL import Image
 
 from edge_agent import Agent
 from edge_agent.commands.demo.server import loopback_server
-from edge_agent.lab.summary import aligned
+from edge_agent.formats.fitting import aligned
 from edge_agent.model.bundled import MODELS
 
 Work = Callable[[], object]

@@ -10,7 +10,7 @@ import random
 from pathlib import Path
 
 from edge_agent import Agent
-from edge_agent.lab.summary import aligned
+from edge_agent.formats.fitting import aligned
 
 POLICIES = ("always-local", "hi-bayes", "always-offload")
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from studies.bundled_traces import bundled_traces
 
+from edge_agent.formats.fitting import aligned
 from edge_agent.lab.play import play
-from edge_agent.lab.summary import aligned
 from edge_agent.lab.trace import Trace, read_trace
 from edge_agent.policy import Action, Costs, Decision, make_policy
 from edge_agent.policy.fixed import first_positive_level

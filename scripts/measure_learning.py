@@ -22,7 +22,7 @@ from edge_agent import Agent
 from edge_agent.commands.demo.meters import MeterDigits
 from edge_agent.commands.demo.server import loopback_server
 from edge_agent.errors import ConfigError, import_extra, run_command
-from edge_agent.lab.summary import aligned
+from edge_agent.formats.fitting import aligned
 from edge_agent.model.images import IMAGE_SUFFIXES
 from edge_agent.policy import LEVELS
 

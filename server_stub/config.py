@@ -21,13 +21,21 @@ class ServerSettings(ModelSettings):
     """The server's settings."""
 
     huggingface: str | None = option(
-        None, "NAME", "a model on Hugging Face, or its folder", maybe_path=True
+        None,
+        "NAME",
+        "a model on Hugging Face, or its folder",
+        maybe_path=True,
+        common=True,
+        topic="other back ends",
     )
     chat: str | None = option(None, "URL", "an OpenAI-compatible API; the URL ends in /v1")
     chat_model: str | None = option(None, "NAME", "the vision model to ask there")
     chat_key_file: Path | None = option(None, "FILE", "holds its key, unless in EDGE_CHAT_KEY")
     classes: tuple[str, ...] = option(
-        (), "NAME...", "for --chat, or a CLIP or SigLIP model: the classes to choose from"
+        (),
+        "NAME...",
+        "for --chat, or a CLIP or SigLIP model: the classes to choose from",
+        common=True,
     )
     describe: dict[str, str] = option(
         {},
@@ -39,13 +47,23 @@ class ServerSettings(ModelSettings):
     answers: Path | None = option(None, "FILE", "a table of true labels by sample id")
     label_column: str | None = option(None, "NAME", "the column of --answers that holds the class")
 
-    host: str = option("127.0.0.1", "ADDRESS", "where to listen; off loopback it needs a token")
-    port: Annotated[int, Meta(ge=0, le=65_535)] = option(8000, "N", "0 picks a free one")
-    token_file: Path | None = option(None, "FILE", "holds the shared secret, unless in EDGE_TOKEN")
+    host: str = option(
+        "127.0.0.1",
+        "ADDRESS",
+        "where to listen; off loopback it needs a token",
+        common=True,
+        topic="the network",
+    )
+    port: Annotated[int, Meta(ge=0, le=65_535)] = option(
+        8000, "N", "0 picks a free one", common=True
+    )
+    token_file: Path | None = option(
+        None, "FILE", "holds the shared secret, unless in EDGE_TOKEN", common=True
+    )
     tls_cert: Path | None = option(None, "FILE", "serve HTTPS with this PEM certificate chain")
     tls_key: Path | None = option(None, "FILE", "its private key, unless in the same file")
 
-    cost_per_request: Price = option(0.3, "PRICE", "tariff: for each answer")
+    cost_per_request: Price = option(0.3, "PRICE", "tariff: for each answer", topic="the tariff")
     cost_per_mb: Price = option(0.1, "PRICE", "tariff: for each megabyte uploaded")
     cost_per_second: Price | None = option(
         None,
@@ -57,7 +75,10 @@ class ServerSettings(ModelSettings):
     score_tail: Share = option(0.01, "P", "the most probability that `scores` may leave out")
 
     workers: Annotated[int, Meta(ge=1, le=1024)] | None = option(
-        None, "N", "inferences at once (default: one a core; 1 for --function; 4 for --chat)"
+        None,
+        "N",
+        "inferences at once (default: one a core; 1 for --function; 4 for --chat)",
+        topic="capacity",
     )
     batch: Annotated[int, Meta(ge=1, le=1024)] | None = option(
         None, "N", "for --huggingface: the most images a pass (default: 16 on a GPU, else 1)"
@@ -71,7 +92,9 @@ class ServerSettings(ModelSettings):
     client_timeout: Timeout = option(15.0, "SECONDS", "drop a client that stalls for this long")
     inference_timeout: Timeout = option(60.0, "SECONDS", "a longer inference counts as a hang")
 
-    link_delay: Seconds = option(0, "SECONDS", "emulate a link with this round trip")
+    link_delay: Seconds = option(
+        0, "SECONDS", "emulate a link with this round trip", topic="an emulated link"
+    )
     link_jitter: Seconds = option(0, "SECONDS", "and this standard deviation")
     link_bandwidth: Annotated[float, Meta(ge=0.001)] | None = option(
         None, "MBIT/S", "and this upload speed"

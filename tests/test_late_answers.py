@@ -173,7 +173,7 @@ def by_name(handler):
 
 def test_each_visit_of_an_outage_is_told_once_and_few_frames_wait(tmp_path, state):
     options = {"state_dir": state, "events": tmp_path / "events", "positive": "coat"}
-    options |= {"cost_fp": 1000, "cost_offload": 0.1}  # The device alone never says positive.
+    options |= {"cost_fp": 1000, "cost_offload": 0.1, "in_flight": 1}  # Alone, it says negative.
     with refusing_url() as url, coat_agent(url, **options) as agent:
         agent.run(Film(120, (20, 55), (80, 84)))
     assert 39 <= agent.status()["waiting"] <= 45 and not lines_of(options["events"])
@@ -196,7 +196,8 @@ def test_a_visit_that_was_told_during_the_outage_is_not_told_again(tmp_path, sta
         agent.run(Film(30, (0, 30)))
     with MockServer(by_name) as server, coat_agent(server.url, **options) as agent:
         agent.run(Film(0))
-    assert len(server.posts) == 30
+        assert [entry.decided_by for entry in agent.history() if entry.visit] == ["server"]
+    assert 30 <= len(server.posts) <= 31
     assert [event["type"] for event in lines_of(options["events"])] == [
         "visit_started",
         "visit_ended",

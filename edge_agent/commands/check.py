@@ -61,7 +61,7 @@ _LATER_STEPS = ("unauthorized", "mismatch")
 @dataclass(frozen=True, kw_only=True)
 class _CheckSettings(Settings):
     save_input: Path | None = option(
-        None, "FILE", "save what the model sees, such as seen.png", written=True
+        None, "FILE", "save what the model sees, such as seen.png", written=True, common=True
     )
 
 

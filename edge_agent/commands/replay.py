@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from edge_agent.errors import ConfigError, import_extra
+from edge_agent.formats.fitting import aligned, columns_of, wrapped
 from edge_agent.formats.options import Parser, add_options, refuse_overwriting
 from edge_agent.lab import summary
 from edge_agent.lab.play import OfflineOptimal, Run, play
@@ -60,13 +61,14 @@ def _replay(path: Path, settings: ReplaySettings) -> int:
     notes = prices, settings.describe_budget(), summary.describe_labels(trace)
     setting = "\n".join(filter(None, notes))
     options = " ".join(settings.live_options(summary.best_live(runs), costs))
+    columns = columns_of(stream := sys.stdout if comparing else sys.stderr)
     print(
-        setting,
-        summary.aligned(summary.comparison(runs)),
-        summary.describe_optimum(runs),
-        f"{summary.describe_best(runs)}\n  {options}",
+        wrapped(setting, columns),
+        aligned(summary.comparison(runs), columns),
+        wrapped(summary.describe_optimum(runs), columns),
+        f"{wrapped(summary.describe_best(runs), columns)}\n  {options}",
         sep="\n\n",
-        file=sys.stdout if comparing else sys.stderr,
+        file=stream,
     )
     if settings.report:
         from edge_agent.lab.report import report_page

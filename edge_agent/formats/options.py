@@ -48,6 +48,8 @@ def option(
     maybe_path: bool = False,
     written: bool = False,
     for_policy: str = "",
+    topic: str = "",
+    common: bool = False,
 ) -> Any:
     """Declare a field of a settings dataclass.
 
@@ -55,21 +57,26 @@ def option(
     for error messages. With `maybe_path`, a text value in a
     configuration file that names something beside that file is taken relative to it. A `written`
     file may be named by no other setting. An option `for_policy` is refused under any other.
+    In the help, a `topic` heads this option and those that follow, but `common` ones come first.
     """
     metadata = {"metavar": metavar, "help": help, "expected": expected, "maybe_path": maybe_path}
-    metadata |= {"written": written, "for_policy": for_policy}
+    metadata |= {"written": written, "for_policy": for_policy, "topic": topic, "common": common}
     return dataclasses.field(
         default_factory=lambda: default, metadata=metadata | {"default": default}
     )
 
 
 def add_options(parser: argparse.ArgumentParser, schema: type[Any]) -> None:
-    parser.add_argument(
+    common = topic = parser.add_argument_group("common options")
+    common.add_argument(
         "--config", type=Path, metavar="FILE", help="YAML with any of these options as keys"
     )
     for field in dataclasses.fields(schema):
+        if field.metadata["topic"]:
+            topic = parser.add_argument_group(field.metadata["topic"])
         default = field.metadata["default"]
         shown = "" if default in (None, (), {}) or default is False else f" (default: {default})"
+        shown = re.sub(r"\.0\)$", ")", shown).replace("True", "on")
         how: dict[str, Any] = {"metavar": field.metadata["metavar"]}
         if _is_switch(field):
             how = {"action": argparse.BooleanOptionalAction}
@@ -78,7 +85,7 @@ def add_options(parser: argparse.ArgumentParser, schema: type[Any]) -> None:
             how |= {"nargs": "+", "action": "extend"}
         elif get_origin(field.type) in (tuple, dict):
             how |= {"action": "append"}
-        parser.add_argument(
+        (common if field.metadata["common"] else topic).add_argument(
             "--" + field.name.replace("_", "-"),
             help=(field.metadata["help"] + shown).replace("%", "%%"),
             default=argparse.SUPPRESS,

@@ -32,6 +32,8 @@ class ReplaySettings(PolicySettings):
         "NAME",
         f"{', '.join(REPLAY_POLICIES)}, FILE.py:NAME or all; repeat it or use commas to compare "
         f"several (default: {DEFAULT_POLICY})",
+        common=True,
+        topic="the trace and the run",
     )
     positive: tuple[str, ...] = option(
         (), "NAME", "the positive class, where a binary trace has names for labels (repeatable)"
@@ -51,7 +53,9 @@ class ReplaySettings(PolicySettings):
     output: Path | None = option(
         None, "FILE", "append one policy's results here, as JSON Lines", written=True
     )
-    report: Path | None = option(None, "FILE", "write an HTML page with plots", written=True)
+    report: Path | None = option(
+        None, "FILE", "write an HTML page with plots", written=True, common=True
+    )
 
     def policy_names(self, binary: bool) -> list[str]:
         typed: list[str] = []

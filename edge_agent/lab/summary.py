@@ -1,6 +1,6 @@
 """The words and the table that compare runs, for the terminal and the report alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from edge_agent.lab.play import OfflineOptimal, Run
 from edge_agent.lab.trace import Trace
@@ -45,14 +45,6 @@ def _errors(run: Run) -> dict[str, str]:
     if run.policy.costs.binary:
         return {"misses": f"{run.misses:,.0f}", "false alarms": f"{run.false_alarms:,.0f}"}
     return {"errors": f"{run.false_alarms:,.0f}"}
-
-
-def aligned(table: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
-        for name, *figures in table
-    )
 
 
 def describe_costs(costs: Costs, offload: str) -> str:

@@ -1,6 +1,6 @@
 """Chooses the answers that matter, and puts them into the history with a small picture."""
 
-import math
+from collections import deque
 from contextlib import suppress
 
 import msgspec
@@ -26,20 +26,28 @@ WAITING_FRAME_GAP_S, DOUBTFUL_FRAME_GAP_S, UNCHANGED_FRAME_GAP_S = 1.0, 10.0, 30
 _FINAL_REASONS = ("budget", "rejected")
 
 
+def _lacked_a_link(result: Result) -> bool:
+    return result.decided_by == "fallback" and result.reason not in _FINAL_REASONS
+
+
 class _Thinning:
     """Passes a few of a camera's frames: one each `gap_s`, and far fewer while nothing changes."""
 
     def __init__(self, gap_s: float) -> None:
-        self._gap_s, self._passed_s, self._has_changed = gap_s, -math.inf, False
+        self._gap_s, self._has_changed = gap_s, False
+        # Offloads that time out end after later frames, so the last time alone would not do.
+        self._passed_s: deque[float] = deque(maxlen=32)
 
     def passes(self, outcome: Outcome) -> bool:
         if not outcome.sample.is_frame:
             return True
         self._has_changed |= not outcome.is_familiar
         gap_s = self._gap_s if self._has_changed else UNCHANGED_FRAME_GAP_S
-        if abs(outcome.sample.captured_at_s - self._passed_s) < gap_s:
+        now_s = outcome.sample.captured_at_s
+        if any(abs(now_s - passed_s) < gap_s for passed_s in self._passed_s):
             return False
-        self._passed_s, self._has_changed = outcome.sample.captured_at_s, False
+        self._passed_s.append(now_s)
+        self._has_changed = False
         return True
 
 
@@ -69,11 +77,12 @@ class Chronicle(Recent):
         if not (self.stores and outcome.decision):
             return
         result = outcome.result
-        is_fallback = result.decided_by == "fallback"
-        if is_fallback and result.reason not in _FINAL_REASONS:
+        if _lacked_a_link(result):
             matters = waits = self._waiting.passes(outcome)
         else:
-            is_doubtful = is_fallback or self._stake(result) > self._doubtful_stake
+            is_doubtful = (
+                result.decided_by == "fallback" or self._stake(result) > self._doubtful_stake
+            )
             waits = False
             matters = result.decided_by == "server" or (
                 is_doubtful and self._doubtful.passes(outcome)
@@ -92,8 +101,8 @@ class Chronicle(Recent):
             entry = Entry(event.id, event.label, positive, event.decided_by, time=event.time)
             record = Record(entry, Content(is_frame=True))
             if outcome := self.find(event.id):
-                record = self.record(outcome)
-            if isinstance(event.picture, bytes):
+                record = self.record(outcome, waits=_lacked_a_link(outcome.result))
+            if isinstance(event.picture, bytes) and not record.entry.waiting:
                 record = record._replace(content=replace(record.content, picture=event.picture))
             entry = replace(
                 record.entry, visit=event.visit, has_picture=bool(record.content.picture)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from edge_agent.lab.summary import aligned
+from edge_agent.formats.fitting import aligned
 
 Figures = dict[str, Any]
 

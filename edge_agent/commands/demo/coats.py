@@ -13,6 +13,7 @@ from edge_agent.commands.demo.summary import summarize
 from edge_agent.commands.run import has_lost_results, serve
 from edge_agent.config import Settings
 from edge_agent.errors import EXIT_INCOMPLETE
+from edge_agent.formats.fitting import columns_of
 from edge_agent.link.pricing import implication
 from edge_agent.system.access import read_token
 
@@ -46,11 +47,12 @@ def run_demo(settings: Settings) -> int:
         agent.add_output(scorecard)
         _introduce(agent, own_server)
         serve(agent, samples, show_results=False)
-    if scorecard.images:
-        reference = LARGE_MODEL if own_server else None
-        print(summarize(agent, samples, scorecard, reference, OFFLOAD_COST), file=sys.stderr)
-    has_finished = len(scorecard.images) == settings.limit
-    return EXIT_INCOMPLETE if has_finished and has_lost_results(agent.reporter.status()) else 0
+    if not scorecard.images or len(scorecard.images) < (settings.limit or 0):
+        return 0
+    reference = LARGE_MODEL if own_server else None
+    summary = summarize(agent, samples, scorecard, reference, OFFLOAD_COST, columns_of(sys.stderr))
+    print(summary, file=sys.stderr)
+    return EXIT_INCOMPLETE if has_lost_results(agent.reporter.status()) else 0
 
 
 def _introduce(agent: Agent, own_server: bool) -> None:

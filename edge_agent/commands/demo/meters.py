@@ -5,7 +5,6 @@ import logging
 import sys
 import tarfile
 import tempfile
-import textwrap
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,7 +17,7 @@ from edge_agent.commands.demo.server import loopback_server
 from edge_agent.commands.run import has_lost_results, serve
 from edge_agent.config import Settings
 from edge_agent.errors import EXIT_INCOMPLETE
-from edge_agent.lab.summary import aligned
+from edge_agent.formats.fitting import aligned, columns_of, wrapped
 from edge_agent.model.bundled import MODELS
 from edge_agent.outputs.base import Output
 from edge_agent.records import Outcome, Result, Sample
@@ -121,5 +120,6 @@ def _summary(results: list[Result], truth: dict[str, str], error_cost: float) ->
         )
     elif asked.any():
         closing = "Offloads were free, so there was nothing to save."
-    table = aligned([["pictures", "offloaded", "wrong", "cost per picture"], *rows])
-    return f"\nDemo finished.\n\n{table}\n\n{textwrap.fill(closing, 88)}"
+    columns = columns_of(sys.stderr)
+    table = aligned([["pictures", "offloaded", "wrong", "cost per picture"], *rows], columns)
+    return f"\nDemo finished.\n\n{table}\n\n{wrapped(closing, columns)}"

@@ -1,7 +1,7 @@
 """How the demo's run compares with what else could have been done, against the true labels."""
 
 import dataclasses
-import textwrap
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 from edge_agent.agent import Agent
 from edge_agent.commands.demo.samples import DemoSamples, Scorecard
 from edge_agent.config import ModelSettings
+from edge_agent.formats.fitting import aligned, wrapped
 from edge_agent.lab.play import OfflineOptimal, play
-from edge_agent.lab.summary import aligned, describe_costs
+from edge_agent.lab.summary import describe_costs
 from edge_agent.lab.trace import Trace
 from edge_agent.model.classifier import load_classifier
 from edge_agent.policy import DEFAULT_POLICY, Action, Costs, Policy, make_policy
 
 _BEST = "best fixed thresholds"
 _SIMPLE = ("always-local", "always-offload")
+LONGER_SAMPLES = 280_000
 
 
 class _Score(NamedTuple):
@@ -33,6 +35,7 @@ def summarize(
     scorecard: Scorecard,
     server_model: str | None,
     usual_price: float,
+    columns: int,
 ) -> str:
     """Without `server_model`, only what needs no answers from the server is compared."""
     costs, policy = agent.local_model.pricing.costs, agent.settings.policy
@@ -64,22 +67,43 @@ def summarize(
         return _Score(offloaded.mean(), (truth & ~said).sum(), (~truth & said).sum(), paid.mean())
 
     said = np.asarray(scorecard.said_positive, bool)
-    scores = {f"{policy} (this run)": score(asked, said, channel_costs)}
+    this_run = f"{policy} (this run)"
+    scores = {this_run: score(asked, said, channel_costs)}
     for name, rival in rivals.items():
         actions = play(rival, taught).actions
         offloaded = actions == Action.OFFLOAD
         said = np.where(offloaded, server_says, actions == Action.POSITIVE)
         scores[name] = score(offloaded, said, offloaded * price)
 
+    def pays_off(simple: str) -> str:
+        """A replay of this run's pictures, and then of more like them."""
+        if not server_model:
+            return ""
+        more = np.random.default_rng(agent.settings.seed).integers(len(truth), size=LONGER_SAMPLES)
+        longer = dataclasses.replace(taught, true_label=truth.astype(float))
+        longer = longer.take(np.append(np.arange(len(truth)), more))
+        again = agent.settings.build_policy(policy, costs, len(longer))
+        paid, simple_paid = (play(p, longer).paid for p in (again, make_policy(simple, costs)))
+        # What this run really lost comes first, so the two accounts cannot disagree.
+        lost = len(truth) * (scores[this_run].cost_per_sample - scores[simple].cost_per_sample)
+        saved = np.cumsum((simple_paid - paid)[len(truth) :]) - lost
+        if saved[-1] <= 0:
+            return f" In a longer replay it is still behind after {len(longer):,} pictures."
+        ahead_from = len(truth) + np.flatnonzero(np.append(True, saved <= 0))[-1]
+        return (
+            f" In a longer replay it is ahead after {1000 * (ahead_from // 1000 + 1):,} pictures, "
+            f"and {saved[-1] / simple_paid.sum():.0%} cheaper after {len(longer):,}."
+        )
+
     offload_words = f"{price:.3g}, by {agent.local_model.pricing.source}"
     paragraphs = [
         f"Demo finished: {len(images):,} pictures, {truth.sum():,} of them coats. A miss is a coat "
         f"not noticed; a false alarm is something else called a coat. "
         + describe_costs(costs, offload_words),
-        _verdict(policy, scores, asked, scorecard.fallbacks),
+        _verdict(policy, scores, asked, scorecard.fallbacks, pays_off),
     ]
-    opening, closing = (textwrap.fill(paragraph, 88) for paragraph in paragraphs)
-    return f"\n{opening}\n\n{_table(scores)}\n\n{closing}"
+    opening, closing = (wrapped(paragraph, columns) for paragraph in paragraphs)
+    return f"\n{opening}\n\n{_table(scores, columns)}\n\n{closing}"
 
 
 def _server_chances(samples: DemoSamples, images: NDArray[Any], model: str) -> NDArray[Any]:
@@ -94,15 +118,23 @@ def _error_costs(said: NDArray[Any], truth: NDArray[Any], costs: Costs) -> NDArr
     return np.where(said == truth, 0.0, prices)
 
 
-def _table(scores: dict[str, _Score]) -> str:
+def _table(scores: dict[str, _Score], columns: int) -> str:
     rows = [
         [name, f"{share:.1%}", f"{misses:,}", f"{false_alarms:,}", f"{cost:#.3g}"]
         for name, (share, misses, false_alarms, cost) in scores.items()
     ]
-    return aligned([["policy", "offloaded", "misses", "false alarms", "cost per sample"], *rows])
+    return aligned(
+        [["policy", "offloaded", "misses", "false alarms", "cost per sample"], *rows], columns
+    )
 
 
-def _verdict(policy: str, scores: dict[str, _Score], asked: NDArray[Any], fallbacks: int) -> str:
+def _verdict(
+    policy: str,
+    scores: dict[str, _Score],
+    asked: NDArray[Any],
+    fallbacks: int,
+    pays_off: Callable[[str], str],
+) -> str:
     cost = next(iter(scores.values())).cost_per_sample
     simple = min(scores.keys() & _SIMPLE, key=lambda name: scores[name].cost_per_sample)
     simple_cost = scores[simple].cost_per_sample
@@ -112,6 +144,7 @@ def _verdict(policy: str, scores: dict[str, _Score], asked: NDArray[Any], fallba
     elif policy not in _SIMPLE:
         sentences.append(
             f"{policy} has not paid off yet: {simple} would have been as cheap or cheaper."
+            + pays_off(simple)
         )
     if _BEST in scores:
         late_share = asked[-max(len(asked) // 10, 1) :].mean()
