@@ -22,7 +22,7 @@ model: mobilenet-v2
 #mean: 127.5
 #std: 127.5
 # Ask one yes-or-no question: these classes against the rest.
-#positive: [tabby, tiger cat, Egyptian cat]
+#positive: [cat]
 
 # --- Offloading
 
@@ -48,6 +48,8 @@ policy: always-local
 
 # Files in this folder are rotated. Without `output`, results go to the journal.
 output: /var/log/edge-agent/results.jsonl
+# Megabytes for past answers and their pictures. With 0, nothing is asked again after an outage.
+#history_mb: 200
 # A trace for `edge-agent replay`.
 #record: /var/log/edge-agent/trace.csv
 # Each visit and each alert: in a file, and posted with the picture, as to ntfy.

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Installed as the edge-agent command. `status` and `check` are about the service,
-# unless they are given a set-up of their own.
+# Installed as the edge-agent command. `status`, `history`, `correct` and `check` are about the
+# service, unless they are given a set-up of their own.
 set -euo pipefail
 
 PROGRAM=/opt/edge-agent/current/bin/edge-agent
@@ -29,7 +29,7 @@ for argument; do
     esac
 done
 case ${1:-} in
-status) exec "$PROGRAM" "$@" --state-dir "$STATE" ;;
+status | history | correct) exec "$PROGRAM" "$1" --state-dir "$STATE" "${@:2}" ;;
 check) check_as_service "$@" ;;
 *) exec "$PROGRAM" "$@" ;;
 esac

@@ -1,15 +1,18 @@
 """A person's answers, from Python and from the command line."""
 
+import io
 import json
 import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from edge_agent import Agent, ConfigError
 from edge_agent.pipeline import archive
 from support.agents import clothes, coat_agent, fill_folder, picture, run_agent
-from support.mock_server import MockServer, refusing_url
+from support.mock_server import MockServer, refusing_url, reply
+from support.servers import picture_file
 from support.waiting import wait_until
 
 
@@ -160,3 +163,12 @@ def test_the_command_corrects_a_running_agent_and_a_stopped_one(tmp_path, state,
     shutil.rmtree(state)
     state.mkdir()
     assert "holds no history" in run_agent("history", "--state-dir", state).stderr
+
+
+@pytest.mark.parametrize("model", ["mobilenet-v2", "fashion-small"])
+def test_a_stored_picture_is_small_and_keeps_its_proportions(state, server, model):
+    server.respond = reply({"label": "other"})  # A visit would have a larger picture.
+    with coat_agent(server.url, model=model, state_dir=state, region=(0, 0, 1, 0.5)) as agent:
+        agent.classify(picture_file(size=(1600, 1600), format="JPEG", comment=b"private"), "a")
+        stored = agent._archive.corrections.picture("a", agent.history()[0].entry)
+    assert Image.open(io.BytesIO(stored)).size == (448, 224) and b"private" not in stored

@@ -11,6 +11,14 @@ from edge_agent.records import Picture
 RESAMPLING = Image.Resampling.BICUBIC
 
 
+def unsquashed(image: Image.Image) -> Image.Image:
+    """A model's input in its picture's own proportions, within reason."""
+    aspect = min(max(image.info.get("aspect", image.width / image.height), 1 / 4), 4)
+    side = min(image.size)
+    size = round(side * max(aspect, 1)), round(side / min(aspect, 1))
+    return image.resize(size, Image.Resampling.BILINEAR)
+
+
 @dataclass(frozen=True)
 class ImageFit:
     """Fit a picture of any shape to a model's input."""
@@ -48,5 +56,7 @@ class ImageFit:
             return image
         if self.mode == "crop":
             return ImageOps.fit(image, self.size, RESAMPLING)
+        aspect = image.width / image.height
         image = image.resize(self.scaled(image.size), RESAMPLING)
+        image.info["aspect"] = aspect
         return image if image.size == self.size else ImageOps.pad(image, self.size, RESAMPLING)

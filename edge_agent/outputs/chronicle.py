@@ -2,6 +2,7 @@
 
 from collections import deque
 from contextlib import suppress
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
@@ -10,15 +11,26 @@ from edge_agent.errors import SampleError
 from edge_agent.formats.tables import finite_number
 from edge_agent.formats.wire import Info
 from edge_agent.model.classifier import Classifier
-from edge_agent.model.upload import JPEG_QUALITY, encode_upload
+from edge_agent.model.fit import unsquashed
+from edge_agent.model.upload import encode_upload
 from edge_agent.outputs.recent import Recent
 from edge_agent.policy.base import LEVELS, Costs
-from edge_agent.records import Entry, Event, Outcome, Result, Row, VisitEnded, VisitStarted
+from edge_agent.records import (
+    Entry,
+    Event,
+    Outcome,
+    Picture,
+    Result,
+    Row,
+    Sample,
+    VisitEnded,
+    VisitStarted,
+)
 from edge_agent.storage.history import Content, History, Record
 
 DOUBTFUL_FROM = 0.1
 """An answer is doubtful if its expected cost is above this share of the cheaper error's."""
-SHOWN_SIDE, SHOWN_QUALITY = 240, 80
+SHOWN_SIDE, SHOWN_QUALITY = 224, 80
 ASKED_SIDE = 384
 """The shorter side of a waiting picture, which is all that most servers' models look at."""
 WAITING_FRAME_GAP_S, DOUBTFUL_FRAME_GAP_S, UNCHANGED_FRAME_GAP_S = 1.0, 10.0, 300.0
@@ -114,10 +126,8 @@ class Chronicle(Recent):
         if isinstance(sample.payload, Row):
             row = self._numbers(sample.payload, waits)
         elif sample.payload is not None:
-            side = max(ASKED_SIDE, self.server_side) if waits else SHOWN_SIDE
-            size, quality = Info(input_size=(side, side)), JPEG_QUALITY if waits else SHOWN_QUALITY
             with suppress(SampleError):
-                picture, _ = encode_upload(sample.payload, self._region, size, quality=quality)
+                picture = self._to_ask(sample.payload) if waits else self._to_show(sample)
         entry = Entry(
             **msgspec.structs.asdict(outcome.result),
             time=round(sample.captured_at_s, 3),
@@ -129,6 +139,18 @@ class Chronicle(Recent):
             features = self._classifier.fingerprint.encode() + outcome.features.tobytes()
         content = Content(picture, row, sample.is_frame, outcome.is_familiar)
         return Record(entry, content, features, self._stake(outcome.result))
+
+    def _to_ask(self, picture: Picture) -> bytes:
+        side = max(ASKED_SIDE, self.server_side)
+        return encode_upload(picture, self._region, Info(input_size=(side, side)))[0]
+
+    def _to_show(self, sample: Sample) -> bytes:
+        picture, region = cast(Picture, sample.payload), self._region
+        # A second decode of a large photo would cost as much as classifying it.
+        if sample.squashed and min(sample.squashed.size) >= SHOWN_SIDE:
+            picture, region = unsquashed(sample.squashed), None
+        size = Info(input_size=(SHOWN_SIDE, SHOWN_SIDE))
+        return encode_upload(picture, region, size, quality=SHOWN_QUALITY)[0]
 
     def _stake(self, result: Result) -> float:
         """The expected cost of an answer that the server has not checked."""

@@ -116,11 +116,15 @@ keeps_state() {
     usermod --append --groups edge-agent "$SUDO_USER"
     runuser -u "$SUDO_USER" -- /usr/local/bin/edge-agent status --json | grep '"live": true'
     classifies restart.jpg server
+    edge-agent correct tls.jpg "a new class"
+    runuser -u "$SUDO_USER" -- /usr/local/bin/edge-agent history | grep 'a new class'
     systemctl stop edge-agent
+    runuser -u "$SUDO_USER" -- /usr/local/bin/edge-agent history | grep restart.jpg
+    edge-agent correct tls.jpg --undo
     is agent Result success
     [[ $(saved_samples) == 5 && $(wc -l <"$RESULTS") == 5 ]]
     systemctl start edge-agent
-    ok "restarts keep the state and answer nothing twice; \`edge-agent status\` reads it"
+    ok "restarts keep the state and answer nothing twice; status, history and correct reach it"
 
     logrotate --force /etc/logrotate.d/edge-agent
     classifies rotated.jpg server
