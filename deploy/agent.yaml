@@ -22,7 +22,7 @@ model: mobilenet-v2
 #mean: 127.5
 #std: 127.5
 # Ask one yes-or-no question: these classes against the rest.
-#positive: [cat]
+#positive: [tabby, tiger cat, Egyptian cat]
 
 # --- Offloading
 

@@ -92,7 +92,7 @@ class Link:
     def is_idle(self) -> bool:
         """Whether a request could leave now, with half of the window still free for others."""
         with self._changed:
-            return not self._refusal() and len(self._jobs) <= (self._window.size - 1) // 2
+            return not self._refusal() and 2 * self._timely_jobs() < self._window.size
 
     @property
     def server_side(self) -> int:
@@ -183,8 +183,11 @@ class Link:
     def _has_room(self, memory_bytes: int) -> bool:
         held_bytes = sum(job.memory_bytes for job in self._jobs)
         fits = not held_bytes or held_bytes + memory_bytes <= MAX_IN_FLIGHT_BYTES
-        timely = sum(not job.is_late for job in self._jobs)
-        return fits and timely < self._window.size and len(self._jobs) < self._max_in_flight
+        has_slot = self._timely_jobs() < self._window.size and len(self._jobs) < self._max_in_flight
+        return fits and has_slot
+
+    def _timely_jobs(self) -> int:
+        return sum(not job.is_late for job in self._jobs)
 
     def _start(
         self, sample: Sample | None, done: Callable[[Any], None], memory_bytes: int, is_late: bool

@@ -81,7 +81,7 @@ class LateAnswers:
         if seen.reading is None or self._strikes[entry.entry] >= MAX_STRIKES:
             return self._end_wait(entry, None, 0.0, content)
         endings: SimpleQueue[Answer | LinkError] = SimpleQueue()
-        self._link.submit(replace(seen.sample, squashed=None), endings.put, live=True, late=True)
+        self._link.submit(replace(seen.sample, squashed=None), endings.put, late=True)
         if isinstance(answer := endings.get(), LinkError):
             if answer.reason in MAYBE_THE_SAMPLE:
                 self._failures[entry.entry] += 1

@@ -16,6 +16,8 @@ BUSY_WAIT_S = 2.0
 LOG_SHARE, MAX_LOG_BYTES = 0.05, 4_000_000
 """The write-ahead log is folded into the file when it reaches this size."""
 LOG_INDEX_BYTES = 65_536
+_MISREAD = (msgspec.DecodeError, TypeError, UnicodeError)
+"""SQLite has no checksums, so damage can show as a value of the wrong kind."""
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -41,7 +43,7 @@ class Database:
         self._path, self._schema, self._prepare = path, schema, prepare
         self._is_owner = max_bytes is not None
         self._log_bytes = int(min(LOG_SHARE * (max_bytes or MAX_LOG_BYTES), MAX_LOG_BYTES))
-        self._max_file_bytes = (max_bytes or 0) - 2 * self._log_bytes - LOG_INDEX_BYTES
+        self.max_file_bytes = (max_bytes or 0) - 2 * self._log_bytes - LOG_INDEX_BYTES
         self._connection: sqlite3.Connection | None = None
         self._damaged: Path | None = None
         self._lock = threading.RLock()
@@ -55,7 +57,7 @@ class Database:
             try:
                 self._connection = self._connection or self._open()
                 yield self._connection
-            except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
+            except (sqlite3.Error, OSError, *_MISREAD) as error:
                 raise self._recover(error) from error
 
     @contextmanager
@@ -72,7 +74,7 @@ class Database:
     def is_over_size(self, connection: sqlite3.Connection) -> bool:
         query = "SELECT (page_count - freelist_count) * page_size FROM "
         query += "pragma_page_count, pragma_freelist_count, pragma_page_size"
-        return bool(connection.execute(query).fetchone()[0] > self._max_file_bytes)
+        return bool(connection.execute(query).fetchone()[0] > self.max_file_bytes)
 
     def close(self) -> None:
         with self._lock:
@@ -117,7 +119,7 @@ class Database:
         if not (self._is_owner and self._path):
             return DatabaseError(problem)
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        is_misread = isinstance(error, msgspec.DecodeError) or code == sqlite3.SQLITE_ERROR
+        is_misread = isinstance(error, _MISREAD) or code == sqlite3.SQLITE_ERROR
         if is_misread or code in _DAMAGE:
             self._damaged = self._path.with_suffix(".damaged")
             problem = f"{self._path} is damaged, and is set aside as {self._damaged.name}"

@@ -22,6 +22,7 @@ HISTORY_FILE = "history.sqlite"
 MAX_BATCH_BYTES, ENTRY_BYTES = 2_000_000, 500
 MAX_UNWRITTEN_BYTES = 16_000_000
 """While the disk refuses them, entries are held in memory up to this size."""
+MAX_CANDIDATES = 100
 SAME_SAMPLE_S = 60.0
 """A visit's sample is the entry with its id, if that is no older. Ids recur in later runs."""
 
@@ -157,6 +158,9 @@ class History:
             update = "UPDATE entries SET entry = ?, waits = 0, stake = stake * ? "
             update += "WHERE number = ? AND waits"
             ended = connection.execute(update, (_encode(now), not verdict, entry.entry)).rowcount
+            if not ended and entry in self.waiting(MAX_CANDIDATES, 0):
+                # Or the server would be paid for it again and again.
+                raise msgspec.ValidationError("an index lists an entry that does not wait")
             connection.execute(
                 "UPDATE totals SET answered_late = answered_late + ?, dropped = dropped + ?, "
                 "late_cost = late_cost + ?",
@@ -197,7 +201,7 @@ class History:
 
     def mark_told(self, correction: Correction) -> None:
         """A change that came meanwhile is still untold, and is now a change from this one."""
-        update = "UPDATE entries SET untold = iif(correction = ?, NULL, ?) WHERE number = ?"
+        update = "UPDATE entries SET untold = CASE WHEN correction != ? THEN ? END WHERE number = ?"
         with self.database.writing(durable=False) as connection:
             entry = correction.entry
             connection.execute(update, (correction.number, _encode(entry), entry.entry))
@@ -241,7 +245,8 @@ class History:
 
     def _read_totals(self, connection: sqlite3.Connection) -> None:
         query = "SELECT waiting, answered_late, late_cost, dropped FROM totals"
-        self._waiting, *totals = connection.execute(query).fetchone()
+        row = connection.execute(query).fetchone()
+        self._waiting, *totals = msgspec.convert(row, tuple[int, int, float, int])
         self._totals = HistoryStatus(*totals)
 
     def _prepare(self, connection: sqlite3.Connection, damaged: Path | None) -> None:

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from edge_agent.records import Alert, Event, Revised, VisitEnded, VisitStarted
 from edge_agent.storage.database import Database, DatabaseError
 
+PICTURES_SHARE = 0.25
+"""An output's pictures take at most this much of the file. Further events are kept without."""
 _decode = msgspec.json.Decoder(VisitStarted | VisitEnded | Revised | Alert).decode
 
 
@@ -31,7 +33,12 @@ class Outbox:
     def mirror(self, output: str, unsent: Iterable[Event]) -> None:
         """What the disk refuses is tried again at the next call."""
         stored = self._stored.get(output, set())
-        pictures = {msgspec.json.encode(event.fields()): event.picture for event in unsent}
+        pictures, room_bytes = {}, PICTURES_SHARE * self._database.max_file_bytes
+        for event in unsent:
+            room_bytes -= len(event.picture or b"")
+            pictures[msgspec.json.encode(event.fields())] = (
+                event.picture if room_bytes > 0 else None
+            )
         if pictures.keys() == stored:
             return
         with suppress(DatabaseError):
