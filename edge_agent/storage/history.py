@@ -196,7 +196,8 @@ class History:
         with self.database.reading() as connection:
             rows = connection.execute(f"{query} ORDER BY correction", (after,)).fetchall()
             return [
-                Correction(row[0], _entry(*row[2:]), row[1] and _decode(row[1])) for row in rows
+                Correction(int(row[0]), _entry(*row[2:]), row[1] and _decode(row[1]))
+                for row in rows
             ]
 
     def mark_told(self, correction: Correction) -> None:
@@ -246,8 +247,8 @@ class History:
     def _read_totals(self, connection: sqlite3.Connection) -> None:
         query = "SELECT waiting, answered_late, late_cost, dropped FROM totals"
         row = connection.execute(query).fetchone()
-        self._waiting, *totals = msgspec.convert(row, tuple[int, int, float, int])
-        self._totals = HistoryStatus(*totals)
+        self._waiting, answered, cost, dropped = msgspec.convert(row, tuple[int, int, float, int])
+        self._totals = HistoryStatus(answered, cost, dropped)
 
     def _prepare(self, connection: sqlite3.Connection, damaged: Path | None) -> None:
         with connection:
