@@ -224,17 +224,17 @@ class Agent:
         recent = Recent(classifier.region, pictures=bool(settings.listen))
         if settings.listen or settings.state_dir:
             self.add_output(recent)
-        self.reporter = Reporter(str(settings.model), self._router, budget, recent)
+        # A source with an end is quiet only while it waits for the agent.
+        lookout = Lookout(
+            self._router, math.inf if self._source and self._source.length else max_gap_s
+        )
+        self.reporter = Reporter(str(settings.model), self._router, budget, recent, lookout)
         if settings.state_dir:
             saving.enter_context(answering(settings.state_dir, self.reporter.status))
         if settings.listen:
             from edge_agent.status.web import open_page
 
-            saving.callback(open_page(settings, self.reporter.status).close)
-        # A source with an end is quiet only while it waits for the agent.
-        lookout = Lookout(
-            self._router, math.inf if self._source and self._source.length else max_gap_s
-        )
+            saving.callback(open_page(settings, self.reporter.status, None).close)
         self._upkeep = Upkeep(
             decider,
             answers,

@@ -36,7 +36,7 @@ from edge_agent.pipeline.pump import Stopped
 from edge_agent.policy import LEVELS
 from edge_agent.records import Row, Sample
 from edge_agent.sources import open_source
-from edge_agent.status.web import page_access
+from edge_agent.status.admission import page_access
 from edge_agent.system.access import is_loopback, read_token
 
 SAMPLE_WAIT_S = 10

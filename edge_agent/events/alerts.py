@@ -11,11 +11,13 @@ class _Rule(NamedTuple):
     all_clear: str
 
 
-# A camera's silence has been timed by its source already.
+# A camera's source has timed the first 10 s of its silence. The rest leaves time to reopen it.
 RULES = {
-    "source": _Rule(0.0, 2.0, "The camera is sending pictures again"),
+    "source": _Rule(10.0, 2.0, "The camera is sending pictures again"),
     "link": _Rule(30.0, 0.0, "The server answers again"),
     "results": _Rule(0.0, 30.0, "Results are no longer being lost"),
+    "history": _Rule(30.0, 0.0, "The history is being written again"),
+    "waiting": _Rule(0.0, 30.0, "Waiting samples are no longer being dropped"),
 }
 
 
@@ -25,6 +27,9 @@ class Alerts:
     def __init__(self) -> None:
         self._active: set[str] = set()
         self._changing_since_s: dict[str, float] = {}
+
+    def is_active(self, problem: str) -> bool:
+        return problem in self._active
 
     def update(self, problem: str, message: str | None, now_s: float) -> Alert | None:
         """`message` describes the problem, or is None while all is well. The clock is steady."""

@@ -124,12 +124,17 @@ class _Meter:
     def observed_s(self, now_s: float) -> float:
         return min(max(now_s - self.usage.since_s, 1e-3), PERIODS_S[self.cap.period])
 
-    def status(self, now_s: float) -> CapStatus:
+    def status(self, now_s: float, offload_amount: int) -> CapStatus:
         cap, used = self.cap, self.used
         projected = round(used * PERIODS_S[cap.period] / self.observed_s(now_s))
-        return CapStatus(
-            cap.unit, cap.period, cap.amount, used, max(cap.amount - used, 0), projected
-        )
+        wait_s = -self.allowance(now_s) / self.per_s if self.is_rationed and cap.amount else 0.0
+        excess = used + max(offload_amount, 1) - cap.amount
+        for slot, amount in sorted(self.usage.spent.items()):
+            if excess > 0:
+                wait_s = max(wait_s, (slot + SLOTS + 1) * self.slot_s - now_s)
+            excess -= amount
+        left, resumes_in_s = max(cap.amount - used, 0), math.ceil(max(wait_s, 0))
+        return CapStatus(cap.unit, cap.period, cap.amount, used, left, projected, resumes_in_s)
 
     def affordable_per_sample(self, now_s: float, samples_left: float) -> float:
         """The most that each sample may spend without running dry before old spending expires."""
@@ -222,9 +227,13 @@ class Budget:
                     share = min(share, meter.affordable_per_sample(now_s, left) / each)
             return share if share < 1 else None
 
+    offload_claim_bytes = 0
+    """What the latest offload had to set aside, which tells whether the next would fit."""
+
     def status(self) -> list[CapStatus]:
         with self._lock:
-            return [meter.status(self._clock.now_s()) for meter in self._advanced()]
+            usual = self._amounts(1, self.offload_claim_bytes)
+            return [meter.status(self._clock.now_s(), amount) for meter, amount in usual]
 
     def save(self, *, final: bool) -> None:
         """Store the time that has passed. A final save also hands back what was leased."""

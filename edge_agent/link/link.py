@@ -128,7 +128,10 @@ class Link:
         for worker in self._workers:
             worker.jobs.put(None)
 
+    _last_news: tuple[object, float | None] = ((None, None), None)
+
     def status(self) -> LinkStatus:
+        """Each exchange is dated when this first sees its trace, so call it every second."""
         state: Literal["untried", "up", "failing", "down"]
         with self._changed:
             retry_in_s = max(0.0, self._breaker.retry_at_s - time.monotonic())
@@ -139,7 +142,11 @@ class Link:
             else:
                 state = "untried" if self._round_trip_s is None else "up"
             problem = str(self._last_error) if self._last_error else None
-            return LinkStatus(state, len(self._jobs), self._round_trip_s, retry_in_s, problem)
+            if (news := (self._last_error, self._round_trip_s)) != self._last_news[0]:
+                self._last_news = news, time.monotonic()
+            age_s = self._last_news[1] and round(time.monotonic() - self._last_news[1], 1)
+            in_flight = len(self._jobs)
+            return LinkStatus(state, in_flight, self._round_trip_s, retry_in_s, problem, age_s)
 
     def _refusal(self) -> LinkError | None:
         if self._closed.is_set():

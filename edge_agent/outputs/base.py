@@ -34,6 +34,11 @@ class Output:
     def dropped(self) -> int:
         return self._dropped
 
+    @property
+    def complaint(self) -> str:
+        """Why it last had trouble, in the words of the log."""
+        return self._warn.latest
+
     def wants(self, outcome: Outcome) -> bool:
         """Whether `write` should be called with this outcome."""
         return True
@@ -96,6 +101,10 @@ class Queued(Output):
     @property
     def dropped(self) -> int:
         return self._dropped + self._output.dropped
+
+    @property
+    def complaint(self) -> str:
+        return self._output.complaint or self._warn.latest
 
     def wants(self, outcome: Outcome) -> bool:
         return self._output.wants(outcome)

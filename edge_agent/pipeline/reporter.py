@@ -8,6 +8,7 @@ import numpy as np
 from edge_agent.learning.student import Student
 from edge_agent.link.budget import Budget
 from edge_agent.outputs.recent import Recent
+from edge_agent.pipeline.lookout import Lookout
 from edge_agent.pipeline.router import Router
 from edge_agent.policy.base import Curve
 from edge_agent.status.document import CostStatus, Disagreement, Learning, Levels, Status, Stretch
@@ -18,8 +19,11 @@ from edge_agent.status.ledger import COUNTS, Ledger, Snapshot, Totals
 class Reporter:
     """Builds the status from a snapshot, on any thread, so that no decision waits for it."""
 
-    def __init__(self, model_name: str, router: Router, budget: Budget, recent: Recent) -> None:
+    def __init__(
+        self, model_name: str, router: Router, budget: Budget, recent: Recent, lookout: Lookout
+    ) -> None:
         self._model_name = Path(model_name).name
+        self._lookout = lookout
         self._router, self._budget, self._recent = router, budget, recent
         self._estimated: tuple[int, Totals] = (-1, Totals())
 
@@ -40,8 +44,11 @@ class Reporter:
         curve = report.curve and Curve(*np.round([*vars(report.curve).values()], 4).tolist())
         actions = [action.name.lower() for action in report.actions]
         outputs = [output for output in delivery.outputs if output is not self._recent]
+        source, problems = self._lookout.look()
         return Status(
             as_of=round(time.time(), 3),
+            problems=problems,
+            source=source,
             policy=ledger.period.policy,
             **{name: getattr(ledger, name) for name in ("samples", *COUNTS, "channel_cost")},
             offload_share=ledger.offloads / max(ledger.samples, 1),
@@ -55,6 +62,7 @@ class Reporter:
             link=link.status() if link else None,
             link_bytes=self._budget.bytes_sent,
             budget=self._budget.status(),
+            kept_local_by_budget=ledger.paced + ledger.fallback_reasons.get("budget", 0),
             dropped_frames=delivery.source.dropped if delivery.source else 0,
             dropped_results={output.name: output.dropped for output in outputs},
             unmatched_labels=self._router.local_model.task.unmatched_labels(),

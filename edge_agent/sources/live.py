@@ -11,14 +11,12 @@ from typing import TypeAlias
 from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import mask_secrets, printable
 from edge_agent.records import RawFrame, Sample
-from edge_agent.sources.base import TICK_S, FrameRate, Idle, Source
+from edge_agent.sources.base import SILENT_S, TICK_S, FrameRate, Idle, Source
 from edge_agent.system.logs import WarnOnce
 
 log = logging.getLogger(__name__)
 
 STALL_S = 10.0
-SILENT_S = 20.0
-"""A camera is in trouble once a picture is this late, which leaves time to reopen it."""
 FIRST_RETRY_S = 0.5
 LAST_RETRY_S = 15.0
 THREAD = "camera"
@@ -54,7 +52,8 @@ class LiveSource(Source):
         self._idle = idle
         # A Pi has no clock battery, so the time alone may repeat after a restart.
         self._run = os.urandom(4).hex()
-        self._arrived = 0
+        self._arrived = self._taken = 0
+        self._untaken_since_s = 0.0
         self._due_s, self._why = time.monotonic(), ""
         self._newest: tuple[int, float, Frame] | None = None
         self._change = threading.Condition()
@@ -75,11 +74,16 @@ class LiveSource(Source):
                 self._change.wait_for(lambda: self._newest, TICK_S)
                 newest, self._newest = self._newest, None
             if newest:
+                self.dropped += self._rate.missed(newest[0] - self._taken - 1, time.monotonic())
+                self._taken = newest[0]
                 self._rate.take(time.monotonic())
                 yield self._sample(*newest)
 
     def trouble(self) -> str | None:
-        if time.monotonic() < self._due_s + SILENT_S:
+        now_s = time.monotonic()
+        if self._newest and min(now_s - self._untaken_since_s, self._rate.late_s(now_s)) > SILENT_S:
+            return "The agent is stuck, and takes no pictures from the camera"
+        if now_s < self._due_s + SILENT_S:
             return None
         return "No pictures from the camera" + (f": {self._why}" if self._why else "")
 
@@ -138,7 +142,8 @@ class LiveSource(Source):
         with self._change:
             self._arrived += 1
             self._due_s, self._why = time.monotonic(), ""
-            self.dropped += self._newest is not None
+            if self._newest is None:
+                self._untaken_since_s = self._due_s
             self._newest = (self._arrived, time.time(), frame)
             self._change.notify()
 

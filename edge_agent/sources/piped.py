@@ -8,7 +8,7 @@ from pathlib import Path
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.model.images import read_header
 from edge_agent.records import Sample
-from edge_agent.sources.base import FrameRate, Idle, Source
+from edge_agent.sources.base import SILENT_S, FrameRate, Idle, Source
 from edge_agent.sources.files import IMAGE_TOO_LARGE, MAX_IMAGE_BYTES
 from edge_agent.sources.mjpeg import JPEG_START, JpegSplitter
 from edge_agent.sources.stream import ByteStream
@@ -55,8 +55,10 @@ class PipedImages(Source):
                 yield Sample(str(count), error=str(frame))
             elif self._rate.take(time.monotonic()):
                 yield Sample(str(count), frame, is_frame=self._is_camera)
-            else:
-                self.dropped += 1
+
+    def trouble(self) -> str | None:
+        is_silent = self._is_camera and self._rate.late_s(time.monotonic()) > SILENT_S
+        return f"No pictures from the camera on {self._stream.name}" if is_silent else None
 
     def close(self) -> None:
         self._stream.close()

@@ -15,6 +15,8 @@ class CostStatus(Struct):
     so_far: Estimate
     always_local: Estimate
     always_offload: float | None
+    saving: str = ""
+    """One sentence on how it compares with `always_offload`."""
 
 
 class Disagreement(Struct):
@@ -34,6 +36,24 @@ class LinkStatus(Struct):
     round_trip_s: float | None
     retry_in_s: float
     problem: str | None
+    age_s: float | None = None
+    """The time since an exchange last showed the state. Nothing is sent just to find out."""
+
+
+class SourceStatus(Struct):
+    """Whether samples come as they should, and the seconds since this run's last."""
+
+    state: Literal["up", "down"]
+    last_sample_s: float | None
+    problem: str | None
+
+
+class Problem(Struct):
+    """Something that is wrong now. Its name and message are those of its alert."""
+
+    problem: str
+    message: str
+    age_s: float
 
 
 class CapStatus(Struct):
@@ -45,6 +65,8 @@ class CapStatus(Struct):
     used: int
     left: int
     projected: int
+    resumes_in_s: int = 0
+    """How long until the cap allows another offload, or 0 if it does now."""
 
 
 class RecentResult(Result, frozen=True, omit_defaults=True):
@@ -95,6 +117,8 @@ class Status(Struct, kw_only=True):
 
     as_of: float
     live: bool = True
+    problems: list[Problem] = []
+    source: SourceStatus | None = None
     policy: str
     samples: int
     local: int
@@ -114,6 +138,7 @@ class Status(Struct, kw_only=True):
     link: LinkStatus | None
     link_bytes: int
     budget: list[CapStatus]
+    kept_local_by_budget: int = 0
     dropped_frames: int
     dropped_results: dict[str, int]
     unmatched_labels: dict[str, int] = {}

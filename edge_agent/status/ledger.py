@@ -179,6 +179,8 @@ class Ledger(Struct):
     """Samples that the server answered."""
     fallbacks: Tally = 0
     repeats: Tally = 0
+    paced: Tally = 0
+    """Local answers that the policy would have offloaded, but for the budget."""
     channel_cost: Amount = 0.0
     fallback_reasons: dict[str, Tally] = {}
     traffic: PerLevel = field(default_factory=lambda: [0] * LEVELS)
@@ -193,6 +195,7 @@ class Ledger(Struct):
         decided_by = result.decided_by
         if decided_by == "local":
             self.local += 1
+            self.paced += result.reason == "budget"
         elif decided_by == "server":
             self.offloads += 1
             self.offloaded[result.level or 0] += 1

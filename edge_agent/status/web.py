@@ -1,145 +1,156 @@
-"""The page, /status and /metrics over HTTP."""
+"""The page, /status, /metrics and corrections over HTTP."""
 
 import base64
 import hashlib
-import io
 import logging
-import re
-import socket
 from collections.abc import Callable
-from functools import partial
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import msgspec
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
 
 from edge_agent.config import Settings
-from edge_agent.errors import ConfigError
+from edge_agent.status.admission import is_addressed_to_loopback, is_from_another_site, page_access
 from edge_agent.status.document import Status
-from edge_agent.system.acceptor import Acceptor
-from edge_agent.system.access import PAGE_TOKEN_VARIABLE, is_authorized, is_loopback, read_token
+from edge_agent.status.listener import Listener
+from edge_agent.status.review import Review, View
+from edge_agent.system.access import is_authorized
 from edge_agent.system.sockets import bind
 
 log = logging.getLogger(__name__)
 
-MAX_REQUEST_BYTES = 32_768
-
-_ADDRESS = re.compile(r"(?:http://)?(?:\[?(?P<host>[^/@\[\]]*)\]?:)?(?P<port>\d{1,5})/?", re.I)
-_HOST_HEADER = re.compile(r"\[?(?P<host>.*?)\]?(?::\d+)?")
+_EntryNumber = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-def page_access(settings: Settings) -> tuple[str, int, str | None]:
-    """The host and the port to listen on, and the token that visitors need."""
-    parts = _ADDRESS.fullmatch((settings.listen or "").strip())
-    if not parts or int(parts["port"]) > 65_535:
-        raise ConfigError("listen must be HOST:PORT or a port, such as 127.0.0.1:8080")
-    host, port = parts["host"] or "127.0.0.1", int(parts["port"])
-    token = read_token(settings.page_token_file, PAGE_TOKEN_VARIABLE)
-    servers_token = read_token(settings.token_file)
-    # The page is plain HTTP, so whatever opens it can be overheard on the network.
-    if not is_loopback(host) and token in (None, servers_token):
-        raise ConfigError(
-            f"listening on {host} needs a token for the page that is not the server's: "
-            f"set {PAGE_TOKEN_VARIABLE} or --page-token-file, or listen on 127.0.0.1"
-        )
-    return host, port, token or servers_token
+class _Listing(msgspec.Struct):
+    view: View = "newest"
+    limit: Annotated[int, msgspec.Meta(ge=1, le=100)] = 12
+    before: _EntryNumber | None = None
 
 
-def open_page(settings: Settings, status: Callable[..., Status]) -> Acceptor:
+class _Sample(msgspec.Struct, kw_only=True):
+    id: str
+    entry: _EntryNumber | None = None
+
+
+class _Correction(_Sample):
+    label: str | None
+
+
+def open_page(settings: Settings, status: Callable[..., Status], review: Review) -> Listener:
     host, port, token = page_access(settings)
-    listening = bind(host, port)
+    site, listening = _Site(token, status, review), bind(host, port)
     shown = f"[{host}]" if ":" in host else host
     log.info("the status page is listening on http://%s:%d", shown, listening.getsockname()[1])
-    return Acceptor(listening, partial(_Exchange, page=_Page(), token=token, status=status))
+    return Listener(listening, site)
 
 
-class _Page:
-    """One document. Its style and script are inline, and the policy allows exactly those."""
+class _Site:
+    """Starlette runs the plain methods on threads, so they may wait for a lock or the disk."""
 
-    def __init__(self) -> None:
-        html, style, script = (
-            Path(__file__).with_name(f"page.{kind}").read_text("utf-8")
-            for kind in ("html", "css", "js")
-        )
-        html = html.replace("<style></style>", f"<style>{style}</style>")
-        self.body = html.replace("<script></script>", f"<script>{script}</script>").encode()
-        self.policy = (
-            f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
-            "img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-            "frame-ancestors 'none'; require-trusted-types-for 'script'"
-        )
+    def __init__(self, token: str | None, status: Callable[..., Status], review: Review) -> None:
+        self._token, self._status, self._review = token, status, review
+        self._page, policy = _inlined_page()
+        self._headers = [
+            (b"content-security-policy", policy.encode()),
+            (b"cross-origin-resource-policy", b"same-origin"),
+            (b"x-content-type-options", b"nosniff"),
+            (b"cache-control", b"no-store"),
+            (b"connection", b"close"),
+        ]
+        routes = [
+            Route("/", lambda _: HTMLResponse(self._page)),
+            Route("/status", self._get_status),
+            Route("/metrics", self._get_metrics),
+            Route("/history", self._get_history),
+            Route("/picture", self._get_picture),
+            Route("/labels", lambda _: _json(review.labels())),
+            Route("/corrections", self._post_correction, methods=["POST"]),
+        ]
+        mistakes = (HTTPException, LookupError, ValueError, msgspec.DecodeError, ClientDisconnect)
+        self._app = Starlette(routes=routes, exception_handlers=dict.fromkeys(mistakes, _explain))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *self._headers]
+            await send(message)
+
+        await (self._refusal(Request(scope)) or self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, request: Request) -> Response | None:
+        if self._token is None and not is_addressed_to_loopback(request.headers):
+            return _error("use localhost or 127.0.0.1, or set a token", HTTPStatus.FORBIDDEN)
+        if not is_authorized(request.headers.get("authorization"), self._token):
+            reply = _error("send the token as a bearer token", HTTPStatus.UNAUTHORIZED)
+            if request.scope["path"] == "/":  # The page holds no figures, and asks for the token.
+                reply = HTMLResponse(self._page, HTTPStatus.UNAUTHORIZED)
+            reply.headers["WWW-Authenticate"] = "Bearer"
+            return reply
+        if request.method == "POST" and is_from_another_site(request.headers):
+            return _error("send JSON from the agent's own page or a program", HTTPStatus.FORBIDDEN)
+        return None
+
+    def _get_status(self, request: Request) -> Response:
+        return _json(self._status(thumbnails="thumbnails" in request.query_params))
+
+    def _get_metrics(self, _: Request) -> Response:
+        from edge_agent.status.metrics import CONTENT_TYPE, render_metrics
+
+        return Response(render_metrics(self._status()), media_type=CONTENT_TYPE)
+
+    def _get_history(self, request: Request) -> Response:
+        asked = msgspec.convert(dict(request.query_params), _Listing, strict=False)
+        return _json(self._review.entries(asked.view, asked.limit, asked.before))
+
+    def _get_picture(self, request: Request) -> Response:
+        asked = msgspec.convert(dict(request.query_params), _Sample, strict=False)
+        if not (picture := self._review.picture(asked.id, asked.entry)):
+            raise LookupError("no picture of this sample is kept")
+        return Response(picture, media_type="image/png" if picture[1:4] == b"PNG" else "image/jpeg")
+
+    async def _post_correction(self, request: Request) -> Response:
+        told = msgspec.json.decode(await request.body(), type=_Correction)
+        return _json(await run_in_threadpool(self._review.correct, told.id, told.label, told.entry))
+
+
+def _explain(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _error("GET /, /status or /metrics, or POST to /corrections", error.status_code)
+    is_missing = isinstance(error, LookupError)
+    return _error(str(error), HTTPStatus.NOT_FOUND if is_missing else HTTPStatus.BAD_REQUEST)
+
+
+def _error(remedy: str, code: int) -> Response:
+    return _json({"error": remedy}, code)
+
+
+def _json(content: object, code: int = HTTPStatus.OK) -> Response:
+    return Response(msgspec.json.encode(content), code, media_type="application/json")
+
+
+def _inlined_page() -> tuple[str, str]:
+    """One document with its style and scripts, and a content policy that allows exactly those."""
+    html, style, *scripts = (
+        Path(__file__).with_name(name).read_text("utf-8")
+        for name in ("page.html", "page.css", "dom.js", "figures.js", "samples.js", "page.js")
+    )
+    html = html.replace("<style></style>", f"<style>{style}</style>")
+    script = "".join(scripts)
+    return html.replace("<script></script>", f"<script>{script}</script>"), (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "img-src data: blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
+    )
 
 
 def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-
-class _Exchange(BaseHTTPRequestHandler):
-    def __init__(
-        self, peer: socket.socket, page: _Page, token: str | None, status: Callable[..., Status]
-    ) -> None:
-        self._page, self._token, self._status = page, token, status
-        super().__init__(peer, ("", 0), None)  # type: ignore[arg-type]
-
-    def handle(self) -> None:
-        # By itself, the standard parser would hold 6 MB of headers for each connection.
-        head = bytearray()
-        while line := self.rfile.readline(MAX_REQUEST_BYTES - len(head)):
-            head += line
-            if not line.strip():
-                self.rfile.close()
-                self.rfile = io.BytesIO(head)
-                self.handle_one_request()
-                return
-
-    def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
-        allowed = is_authorized(self.headers["Authorization"], self._token)
-        if self._token is None and not self._is_addressed_to_loopback():
-            # Or any web site could point its own name here, and read the pictures.
-            self._refuse(HTTPStatus.FORBIDDEN, "use localhost or 127.0.0.1, or set a token")
-        elif path == "/":
-            # The page holds no figures. Refused, it asks for the token.
-            code = HTTPStatus.OK if allowed else HTTPStatus.UNAUTHORIZED
-            self._send(code, "text/html; charset=utf-8", self._page.body)
-        elif not allowed:
-            self._refuse(HTTPStatus.UNAUTHORIZED, "send the token as a bearer token")
-        elif path == "/status":
-            status = self._status(thumbnails=query == "thumbnails")
-            self._send(HTTPStatus.OK, "application/json", msgspec.json.encode(status))
-        elif path == "/metrics":
-            from edge_agent.status.metrics import CONTENT_TYPE, render_metrics
-
-            self._send(HTTPStatus.OK, CONTENT_TYPE, render_metrics(self._status()))
-        else:
-            self._refuse(HTTPStatus.NOT_FOUND, "the pages are /, /status and /metrics")
-
-    do_HEAD = do_GET
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Requests are not logged."""
-
-    def version_string(self) -> str:
-        return "edge-agent"
-
-    def _is_addressed_to_loopback(self) -> bool:
-        named = _HOST_HEADER.fullmatch(self.headers.get("Host", "localhost").strip())
-        return named is not None and is_loopback(named["host"])
-
-    def _refuse(self, code: HTTPStatus, remedy: str) -> None:
-        self._send(code, "application/json", msgspec.json.encode({"error": remedy}))
-
-    def _send(self, code: HTTPStatus, content_type: str, body: bytes) -> None:
-        self.send_response(code)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Content-Security-Policy", self._page.policy)
-        self.send_header("X-Content-Type-Options", "nosniff")
-        self.send_header("Cache-Control", "no-store")
-        if code is HTTPStatus.UNAUTHORIZED:
-            self.send_header("WWW-Authenticate", "Bearer")
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)

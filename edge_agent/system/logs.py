@@ -15,12 +15,15 @@ class WarnOnce:
         self._log = logging.getLogger(logger_name)
         self._repeat_after_s = repeat_after_s
         self._quiet_until_s: dict[str, float] = {}
+        self.latest = ""
+        """The last warning that was logged."""
 
     def __call__(self, message: str, *arguments: object, cause: str = "") -> None:
         has_room = cause in self._quiet_until_s or len(self._quiet_until_s) < MAX_CAUSES
         if has_room and time.monotonic() >= self._quiet_until_s.get(cause, 0):
             self._quiet_until_s[cause] = time.monotonic() + self._repeat_after_s
             self._log.warning(message, *arguments)
+            self.latest = message % arguments if arguments else message
 
     def clear(self) -> bool:
         """Note that the trouble is over, and return whether it had been reported."""
