@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from edge_agent.events.order import InOrder
 from edge_agent.events.visits import MAX_GAP_S, Sighting, Visits
+from edge_agent.pipeline.comparison import would_share
 from edge_agent.pipeline.gate import Cells, Gate, Scene
 from edge_agent.pipeline.local_model import Observation
 from edge_agent.policy import Decision, Policy
@@ -70,6 +71,7 @@ class Decider:
         self._gate: Gate[Look] = Gate(repeat_s)
         self._repeats_answers = repeat_s > 0
         self._visits, self._order = Visits(max_gap_s), InOrder()
+        self._visits_of_always_offload = Visits(max_gap_s)
         self._tell, self._follows_all = tell or (lambda events: None), tell is not None
 
     @property
@@ -189,6 +191,14 @@ class Decider:
         shared = self._visits.settled_answer(reading.local_label, side, now_s)
         return Verdict(shared.label or "", shared.positive) if shared else None
 
+    def _would_share(self, outcome: Outcome, look: Look, verdict: Verdict) -> bool:
+        if not (self._repeats_answers and outcome.sample.is_frame):
+            return False
+        plain, costs = look.reading.plain or look.reading, self._policy.costs
+        side = costs.says_positive(_chance(plain)) if costs.binary else None
+        seen = _sighting(outcome, look, verdict)
+        return would_share(self._visits_of_always_offload, seen, plain.local_label, side)
+
     def _local_verdict(self, reading: Reading, decision: Decision) -> Verdict:
         positive = decision.positive if self._policy.costs.binary else None
         return Verdict(reading.label(decision.positive), positive)
@@ -210,7 +220,7 @@ class Decider:
         result = answered(sample.id, reading, answer, decided_by, reason, cost=cost, risk=risk)
         target = answer.target if decision else None
         outcome = Outcome(sample, result, decision, target, cost, plain=reading.plain)
-        self._ledger.add(outcome)
+        self._ledger.add(outcome, always_offload_shares=self._would_share(outcome, look, answer))
         if self._follows_all or sample.is_frame:
             for seen in self._order.add(sample.sequence, _sighting(outcome, look, answer)):
                 self._tell(self._visits.add(seen))

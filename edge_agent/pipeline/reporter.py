@@ -10,10 +10,10 @@ from edge_agent.link.budget import Budget
 from edge_agent.outputs.recent import Recent
 from edge_agent.pipeline.lookout import Lookout
 from edge_agent.pipeline.router import Router
-from edge_agent.policy.base import Curve
+from edge_agent.policy.base import LEVELS, Curve, Report
 from edge_agent.status.document import CostStatus, Disagreement, Learning, Levels, Status, Stretch
-from edge_agent.status.estimate import CONFIDENCE, total
-from edge_agent.status.ledger import COUNTS, Ledger, Snapshot, Totals
+from edge_agent.status.estimate import CONFIDENCE, describe_saving, total
+from edge_agent.status.ledger import COUNTS, LEVELS_PER_RISK, Ledger, Snapshot, Totals
 
 
 class Reporter:
@@ -41,8 +41,8 @@ class Reporter:
             prices = {"miss": costs.false_negative, "false_alarm": costs.false_positive}
             errors = {"misses": totals.misses, "false_alarms": totals.false_alarms}
         offload_price = report.offload_cost if costs.offload is None else costs.offload
-        curve = report.curve and Curve(*np.round([*vars(report.curve).values()], 4).tolist())
-        actions = [action.name.lower() for action in report.actions]
+        always_offload, student = _always_offload(ledger, totals), self._router.local_model.student
+        saving = describe_saving(totals, always_offload)
         outputs = [output for output in delivery.outputs if output is not self._recent]
         source, problems = self._lookout.look()
         return Status(
@@ -55,7 +55,7 @@ class Reporter:
             fallback_reasons=ledger.fallback_reasons,
             binary=costs.binary,
             prices={**prices, "offload": offload_price},
-            cost=CostStatus(totals.cost, totals.always_local, _always_offload(ledger, totals)),
+            cost=CostStatus(totals.cost, totals.always_local, always_offload, saving),
             disagreement=Disagreement(totals.answers, totals.unchecked, CONFIDENCE, errors),
             model=self._model_name,
             cost_source=self._router.local_model.pricing.source,
@@ -66,7 +66,7 @@ class Reporter:
             dropped_frames=delivery.source.dropped if delivery.source else 0,
             dropped_results={output.name: output.dropped for output in outputs},
             unmatched_labels=self._router.local_model.task.unmatched_labels(),
-            learning=_learning(self._router.local_model.student),
+            learning=_learning(student),
             offloads_over_time=[
                 Stretch(span.samples, round(span.offloads / span.samples, 4))
                 for span in ledger.period.spans
@@ -74,8 +74,20 @@ class Reporter:
             ],
             changes=list(report.changes),
             recent=self._recent.results(thumbnails),
-            levels=Levels(ledger.traffic, ledger.offloaded, actions, curve),
+            levels=_levels(ledger, report, has_learner=student is not None),
         )
+
+
+def _levels(ledger: Ledger, report: Report, *, has_learner: bool) -> Levels:
+    rows, period, groups = np.arange(LEVELS), ledger.period, np.flatnonzero(ledger.risks)
+    is_shifted = period.policy == "hi-bayes" and not (period.costs.binary or has_learner)
+    if is_shifted and report.curve and len(groups):
+        # It shifts each sample's level by its class. The risks that it gave show where to.
+        risks = np.interp(rows, (groups + 0.5) * LEVELS_PER_RISK, np.take(ledger.risks, groups))
+        rows = np.abs(np.subtract.outer(1 - risks, report.curve.mean)).argmin(axis=1)
+    lines = report.curve and np.round([*vars(report.curve).values()], 4)[:, rows].tolist()
+    actions = [report.actions[row].name.lower() for row in rows]
+    return Levels(ledger.traffic, ledger.offloaded, actions, Curve(*lines) if lines else None)
 
 
 def _learning(student: Student | None) -> Learning | None:

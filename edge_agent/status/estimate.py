@@ -1,11 +1,9 @@
 """How often the server would have disagreed with the local answers, and what that comes to.
 
 Offloads are a biased sample. Only audits, the offloads that were left to chance, count as evidence,
-each weighted by the local answers it stands for. In each band the true log-odds are the expected
-ones plus an unknown shift, which may jump between spans. docs/monitoring.md has the coverage.
+each weighted by the local answers it stands for. Each band gets Wilson's interval for a share.
+docs/monitoring.md has the coverage.
 """
-
-from __future__ import annotations
 
 from typing import TypeAlias
 
@@ -13,20 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.policy.base import Costs
-from edge_agent.status.ledger import RISK_BANDS, Band, Estimate, Ledger, Period, Totals
+from edge_agent.status.ledger import Band, Estimate, Ledger, Period, Totals
 
 Floats: TypeAlias = NDArray[np.float64]
 
-CONFIDENCE = 0.95
-DRAWS = 1000
-JUMP_CHANCE = 0.02
-LEARNED_SHIFT_SD = 1.0
-WILD_SHIFT_SD = 4.0
-WILD_SHARE = 0.15
-"""The chance, before any audit, that a policy's expectation is no guide at all."""
+CONFIDENCE, _Z = 0.95, 1.96
+AUDITS_IN_ESTIMATE, AUDITS_IN_LIMITS = 10, 40
+"""How many audits a policy's learned expectation is worth. A model's raw score is worth one."""
 
-_SHIFTS, _STEP = np.linspace(-12, 12, 241, retstep=True)
-_QUANTILES = (0.5, (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2)
 _SAID = np.array([0, 1, 0, 1])
 _MODEL_SAID = np.array([0, 0, 1, 1])
 
@@ -58,13 +50,13 @@ def total(period: Period) -> Totals:
             np.maximum(if_positive, if_negative) @ counts,
         ]
     )
-    for index in range(RISK_BANDS):
-        bands = [span.bands[index] for span in period.spans if any(span.bands[index].answers)]
-        if bands:
-            positives, negatives = _draw_labels(bands, period.has_risk)
-            draws = positives @ if_positive.T + negatives @ if_negative.T
+    for band in sum(period.spans[1:], period.spans[0]).bands:
+        if any(band.answers):
+            # For each of the three shares, each figure and each kind of answer.
+            shares = _positive_shares(band, period.has_risk)[:, None]
+            middle, *ends = (if_positive * shares + if_negative * (1 - shares)) * band.answers
             # Limits are added, not variances: the bands' errors come from one model.
-            figures += np.quantile(draws, _QUANTILES, axis=0)
+            figures += np.sum([middle, np.minimum(*ends), np.maximum(*ends)], axis=2)
     figures[:, 2] += sum(span.channel_cost for span in period.spans)
     figures[:, 3] += prices @ weight
     misses, false_alarms, cost, always_local = (Estimate(*row) for row in figures.T.tolist())
@@ -77,58 +69,49 @@ def _always_offload(period: Period) -> tuple[float, int]:
     """Each span at the price of its own offloads, or else of the last ones before it."""
     cost, waiting, price = 0.0, 0, period.costs.offload
     for span in period.spans:
-        waiting += span.samples
+        waiting += span.samples + span.extra_asks
         if span.offloads:
             price = span.channel_cost / span.offloads
         if price is not None:
             cost, waiting = cost + price * waiting, 0
-    return cost, waiting
+    return max(cost, 0), max(waiting, 0)
 
 
-def _draw_labels(bands: list[Band], has_risk: bool) -> tuple[Floats, Floats]:
-    """Per draw and kind of answer, how many the server would call positive, and negative."""
-    answers = np.array([band.answers for band in bands])
-    counts = answers.sum(axis=1)
-    expected, rarity, audited, positives = np.array(
-        [(b.expected_positives, b.rarity, b.audited, b.audited_positives) for b in bands]
-    ).T
-    chance = (expected / counts).clip(1e-4, 1 - 1e-4)
-    centre = np.log(chance / (1 - chance))
-    log_odds = centre[:, None] + _SHIFTS
+def _positive_shares(band: Band, has_risk: bool) -> Floats:
+    """The estimate, then the lower and upper limits, for each kind of answer in the band."""
+    count = sum(band.answers)
+    expected = min(band.expected_positives / count, 1)
     # Weighted audits tell as much as plain ones made at the harmonic mean of their chances.
-    worth = (counts / np.maximum(rarity, counts))[:, None]
-    fit = worth * (positives[:, None] * log_odds - audited[:, None] * np.logaddexp(0, log_odds))
-
-    random = np.random.default_rng(0)  # The same evidence always gives the same figures.
-    shifts = _draw_shifts(fit, _prior(has_risk), random)
-    shifts += random.uniform(-_STEP, _STEP, (DRAWS, 1))
-    totals = answers.sum(axis=0)
-    shares = 1 / (1 + np.exp(-centre - shifts)) @ answers / np.maximum(totals, 1)
-    drawn = random.binomial(totals, shares.clip(0, 1)).astype(float)
-    return drawn, totals - drawn
-
-
-def _prior(has_risk: bool) -> Floats:
-    learned, wild = (np.exp(-((_SHIFTS / sd) ** 2) / 2) for sd in (LEARNED_SHIFT_SD, WILD_SHIFT_SD))
-    share = WILD_SHARE if has_risk else 1.0
-    prior: Floats = (1 - share) * learned / learned.sum() + share * wild / wild.sum()
-    return prior
+    worth = count / max(band.rarity, count)
+    audits, positives = worth * band.audited, worth * band.audited_positives
+    weak, strong = (AUDITS_IN_ESTIMATE, AUDITS_IN_LIMITS) if has_risk else (1, 1)
+    estimate = (positives + weak * expected) / (audits + weak)
+    # Until an audit finds an error, there may be none at all.
+    shares = [(positives + strong * e) / (audits + strong) for e in (expected, round(expected))]
+    # A few answers can stray from their band's share by chance alone.
+    size = 1 / (1 / (audits + strong) + 1 / np.maximum(band.answers, 1))
+    low = _lower_limit(min(estimate, *shares), size)
+    high = 1 - _lower_limit(1 - max(estimate, *shares), size)
+    return np.array([np.full_like(low, estimate), low, high]).clip(0, 1)
 
 
-def _draw_shifts(fit: Floats, prior: Floats, random: np.random.Generator) -> Floats:
-    """Filter forwards through the spans' log-likelihoods, then sample backwards."""
-    beliefs, belief = [], prior
-    for likelihood in np.exp(fit - fit.max(axis=1, keepdims=True)):
-        belief = ((1 - JUMP_CHANCE) * belief + JUMP_CHANCE * prior) * likelihood
-        belief /= belief.sum()
-        beliefs.append(belief)
-    place = random.choice(len(prior), DRAWS, p=belief)
-    places = [place]
-    for belief in beliefs[-2::-1]:
-        stay, jump = (1 - JUMP_CHANCE) * belief[place], JUMP_CHANCE * prior[place]
-        jumped = random.random(DRAWS) * (stay + jump) < jump
-        place = place.copy()
-        place[jumped] = random.choice(len(prior), int(jumped.sum()), p=belief)
-        places.append(place)
-    shifts: Floats = _SHIFTS[np.array(places[::-1]).T]
-    return shifts
+def _lower_limit(share: float, size: Floats) -> Floats:
+    margin: Floats = _Z * np.sqrt(max(share * (1 - share), 0) * size + _Z**2 / 4)
+    return np.round((share * size + _Z**2 / 2 - margin) / (size + _Z**2), 9)
+
+
+def describe_saving(totals: Totals, always_offload: float | None) -> str:
+    """A saving is claimed only when all of its interval is one."""
+    cost, other = totals.cost, "asking the server every time"
+    if always_offload and abs(cost.high - always_offload) + cost.high - cost.low < 1e-6 * cost.high:
+        return f"It has cost the same as {other}."
+    if always_offload and not cost.low <= always_offload <= cost.high:
+        least, most = sorted(abs(1 - limit / always_offload) for limit in (cost.low, cost.high))
+        side = "less" if cost.high < always_offload else "more"
+        amount = f"{abs(1 - cost.estimate / always_offload):.0%} {side} than {other}"
+        if round(100 * least) == round(100 * most):
+            return f"It has cost {amount}."
+        return f"It has cost about {amount} (between {least:.0%} and {most:.0%})."
+    if totals.unchecked > totals.answers / 2:
+        return "The saving is unknown, since the server could not check most local answers."
+    return "It is too early to tell what it saves."

@@ -15,6 +15,7 @@ RISK_BANDS = len(BAND_EDGES) + 1
 MAX_SPANS = 32
 FIRST_SPAN_SAMPLES = 64
 MIN_AUDIT_CHANCE = 1e-5
+LEVELS_PER_RISK, RISKS_AVERAGED = 8, 20
 COUNTS = {
     "local": "answered locally",
     "offloads": "by the server",
@@ -28,6 +29,7 @@ _FOUR = Meta(min_length=4, max_length=4)
 Tally = Annotated[int, Meta(ge=0, le=2**53)]
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 PerLevel = Annotated[list[Tally], Meta(min_length=LEVELS, max_length=LEVELS)]
+PerGroup = Annotated[list[Amount], Meta(min_length=32, max_length=32)]
 PerSide = Annotated[list[Amount], Meta(min_length=2, max_length=2)]
 """One amount for misses, then one for false alarms."""
 
@@ -68,6 +70,8 @@ class Span(_Sums, Struct, array_like=True):
     samples: Tally = 0
     offloads: Tally = 0
     channel_cost: Amount = 0.0
+    extra_asks: Annotated[int, Meta(ge=-(2**53), le=2**53)] = 0
+    """How many more answers than `samples` always-offload would have paid for."""
 
 
 class Period(Struct):
@@ -125,6 +129,15 @@ class Period(Struct):
             band.rarity += 1 / audit_chance
         band.answers[place] += 1
         band.expected_positives += expected
+
+    def add_shared(self, outcome: Outcome) -> None:
+        """A frame that shares the server's answer for a visitor. Always-local would be alone."""
+        result, plain = outcome.result, outcome.plain or outcome.result
+        if self.costs.binary:
+            model_said = (plain.level or 0) >= self.first_positive
+            self._add_label(Band(), 1, model_said, float(bool(result.positive)))
+        else:
+            self._add_label(Band(), 1, True, float(plain.local_label == result.label))
 
     def _add_label(self, band: Band, audit_chance: float, model_said: bool, target: float) -> None:
         costs = self.costs if self.costs.binary else Costs.for_binary()
@@ -185,11 +198,14 @@ class Ledger(Struct):
     fallback_reasons: dict[str, Tally] = {}
     traffic: PerLevel = field(default_factory=lambda: [0] * LEVELS)
     offloaded: PerLevel = field(default_factory=lambda: [0] * LEVELS)
+    risks: PerGroup = field(default_factory=lambda: [0.0] * (LEVELS // LEVELS_PER_RISK))
+    """The risk that the policy has lately given each group of levels, or 0 before any."""
     period: Period = field(default_factory=Period)
     settled: Totals = Totals()
     """Earlier periods, each at its own prices."""
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome, *, always_offload_shares: bool = False) -> None:
+        """Every policy is costed on the samples that the model saw, so on no unchanged frame."""
         result, decision = outcome.result, outcome.decision
         self.samples += 1
         decided_by = result.decided_by
@@ -211,6 +227,14 @@ class Ledger(Struct):
         if decision:
             self.traffic[decision.level] += 1
             self.period.add(outcome, decision)
+            if decision.risk is not None:
+                risk = self.risks[place := decision.level // LEVELS_PER_RISK] or decision.risk
+                self.risks[place] = risk + (decision.risk - risk) / RISKS_AVERAGED
+            # Always-offload would have fallen back too, and paid nothing.
+            self.period.spans[-1].extra_asks -= always_offload_shares or decided_by == "fallback"
+        elif result.reason == "visit":
+            self.period.add_shared(outcome)
+            self.period.spans[-1].extra_asks += not always_offload_shares
 
 
 class Snapshot(NamedTuple):
