@@ -25,6 +25,13 @@ def render_metrics(status: Status) -> bytes:
 
 def _gauges(status: Status) -> Iterator[Metric]:
     yield _gauge("info", "The policy in use", {status.policy: 1}, "policy")
+    yield _gauge("problems", "How many things are wrong now", len(status.problems))
+    ages = {each.problem: each.age_s for each in status.problems}
+    yield _gauge("problem_age_seconds", "How long each has lasted", ages, "problem")
+    if source := status.source:
+        yield _gauge("source_up", "0 while no samples come that should", source.state == "up")
+        yield _gauge("last_sample_age_seconds", "Since the last sample", source.last_sample_s)
+    yield _gauge("waiting_samples", "Samples that wait for a late answer", status.waiting)
     costs = _nested({"agent": status.cost.so_far, "always-local": status.cost.always_local})
     costs["always-offload", "estimate"] = status.cost.always_offload
     meaning = "Channel cost plus estimated disagreement, beside the two simple policies"
@@ -35,14 +42,18 @@ def _gauges(status: Status) -> Iterator[Metric]:
         "cap": "The most that a period may use",
         "left": "What may still be used",
         "projected": "A period's use at the present rate",
+        "resumes_in_s": "The wait until the cap allows an offload",
     }.items():
         caps = {(cap.unit, cap.period): getattr(cap, figure) for cap in status.budget}
-        yield _gauge(f"budget_{figure}", meaning, caps, "unit", "period")
+        yield _gauge(
+            f"budget_{figure}".replace("_in_s", "_in_seconds"), meaning, caps, "unit", "period"
+        )
     if learning := status.learning:
         yield _gauge("learned_answers", "Answers that the device has learned", learning.answers)
     if link := status.link:
         states = {state: state == link.state for state in _LINK_STATES}
         yield _gauge("link_state", "1 for the link's present state", states, "state")
+        yield _gauge("link_state_age_seconds", "Since an exchange last showed it", link.age_s)
         yield _gauge("offloads_in_flight", "Offloads under way", link.in_flight)
         yield _gauge("round_trip_seconds", "Of recent offloads", link.round_trip_s)
 
@@ -56,9 +67,10 @@ def _counters(status: Status) -> Iterator[Metric]:
         ("unreadable", "Samples that could not be read", status.errors),
         ("answers", "Answers, by who gave them", answers, "decided_by"),
         ("fallbacks", "Offloads that gave no answer", status.fallback_reasons, "reason"),
+        ("kept_local", "Samples that the budget kept local", status.kept_local_by_budget),
         ("channel_cost", "Paid for offloads", status.channel_cost),
         ("unmatched_labels", "Answers in this run with a class that the model lacks", unmatched),
-        ("dropped_frames", "Frames skipped in this run", status.dropped_frames),
+        ("dropped_frames", "Frames missed in this run", status.dropped_frames),
         ("dropped_results", "Results lost in this run", status.dropped_results, "output"),
     ):
         yield _filled(CounterMetricFamily(f"edge_agent_{name}", meaning, labels=labels), values)

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from edge_agent.formats.escaping import first_few, printable
 from edge_agent.records import Result
-from edge_agent.status.document import CapStatus, Disagreement, Status, Stretch
+from edge_agent.status.document import Disagreement, SourceStatus, Status, Stretch
 from edge_agent.status.ledger import COUNTS
 
 RECENT_SHOWN, CLASSES_SHOWN, STRETCHES_SHOWN = 5, 12, 8
@@ -44,12 +44,14 @@ def unmatched(status: Status) -> list[str]:
 
 def describe(status: Status) -> str:
     sections = {
+        "Problems": (f"{p.message} (for {_duration(p.age_s)})" for p in status.problems),
+        "Source": _source(status.source),
         "Samples": _samples(status),
         "Learning": _learning(status),
         "Cost": _cost(status),
         "Disagreement": _disagreement(status.disagreement),
         "Link": _link(status),
-        "Budget": map(_budget, status.budget),
+        "Budget": _budget(status),
         "Levels": _levels(status),
         "Changes": (f"{c.kind}, at decision {c.round:,}" for c in status.changes),
         "Recent": map(readable, status.recent[:RECENT_SHOWN]),
@@ -64,10 +66,20 @@ def _age(status: Status) -> str:
     if status.live:
         return "running, live figures"
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status.as_of))
-    age_s = max(time.time() - status.as_of, 0)
+    return f"no agent answers; figures saved {_duration(time.time() - status.as_of)} ago ({when})"
+
+
+def _duration(seconds: float) -> str:
     units = (("days", 86_400), ("hours", 3600), ("minutes", 60))
-    unit, length_s = next((each for each in units if age_s >= 2 * each[1]), ("s", 1))
-    return f"no agent answers; figures saved {age_s / length_s:.0f} {unit} ago ({when})"
+    unit, length_s = next((each for each in units if seconds >= 2 * each[1]), ("s", 1))
+    return f"{max(seconds, 0) / length_s:.0f} {unit}"
+
+
+def _source(source: SourceStatus | None) -> Iterator[str]:
+    if source and source.last_sample_s is not None:
+        yield f"{source.state}; last sample {_duration(source.last_sample_s)} ago"
+    elif source:
+        yield f"{source.state}; no sample in this run"
 
 
 def _samples(status: Status) -> Iterator[str]:
@@ -97,6 +109,7 @@ def _fewer(stretches: list[Stretch]) -> Iterator[float]:
 
 def _cost(status: Status) -> Iterator[str]:
     cost = status.cost
+    yield from filter(None, [cost.saving])
     paid = f"{_amount(status.channel_cost)} of it paid for offloads"
     yield f"so far          {_interval(*astuple(cost.so_far))}; {paid}"
     yield f"always-local    {_interval(*astuple(cost.always_local))}"
@@ -119,17 +132,20 @@ def _disagreement(found: Disagreement) -> Iterator[str]:
 def _link(status: Status) -> Iterator[str]:
     if link := status.link:
         trip = f", round trip {link.round_trip_s * 1000:,.0f} ms" if link.round_trip_s else ""
-        yield link.state + trip + (f": {link.problem}" if link.problem else "")
+        age = "" if link.age_s is None else f" {_duration(link.age_s)} ago"
+        yield link.state + age + trip + (f": {link.problem}" if link.problem else "")
     else:
         yield "not used"
     if reasons := status.fallback_reasons:
         yield "fallbacks: " + ", ".join(f"{count:,} {why}" for why, count in reasons.items())
 
 
-def _budget(cap: CapStatus) -> str:
-    return (
-        f"{cap.left:,} of {cap.cap:,} {cap.unit} per {cap.period} left; {cap.projected:,} projected"
-    )
+def _budget(status: Status) -> Iterator[str]:
+    for cap in status.budget:
+        pause = f"; offloading resumes in {_duration(cap.resumes_in_s)}" * bool(cap.resumes_in_s)
+        yield f"{cap.left:,} of {cap.cap:,} {cap.unit} per {cap.period} left{pause}"
+    if status.budget:
+        yield f"the cap holds, and has kept {status.kept_local_by_budget:,} samples local"
 
 
 def _levels(status: Status) -> Iterator[str]:
