@@ -15,7 +15,7 @@ class CostStatus(Struct):
     so_far: Estimate
     always_local: Estimate
     always_offload: float | None
-    saving: str = ""
+    saving: str | UnsetType = UNSET
     """One sentence on how it compares with `always_offload`."""
 
 
@@ -36,7 +36,7 @@ class LinkStatus(Struct):
     round_trip_s: float | None
     retry_in_s: float
     problem: str | None
-    age_s: float | None = None
+    age_s: float | UnsetType | None = UNSET
     """The time since an exchange last showed the state. Nothing is sent just to find out."""
 
 
@@ -65,7 +65,7 @@ class CapStatus(Struct):
     used: int
     left: int
     projected: int
-    resumes_in_s: int = 0
+    resumes_in_s: int | UnsetType = UNSET
     """How long until the cap allows another offload, or 0 if it does now."""
 
 

@@ -42,12 +42,11 @@ def _gauges(status: Status) -> Iterator[Metric]:
         "cap": "The most that a period may use",
         "left": "What may still be used",
         "projected": "A period's use at the present rate",
-        "resumes_in_s": "The wait until the cap allows an offload",
     }.items():
         caps = {(cap.unit, cap.period): getattr(cap, figure) for cap in status.budget}
-        yield _gauge(
-            f"budget_{figure}".replace("_in_s", "_in_seconds"), meaning, caps, "unit", "period"
-        )
+        yield _gauge(f"budget_{figure}", meaning, caps, "unit", "period")
+    waits = {(cap.unit, cap.period): cap.resumes_in_s for cap in status.budget}
+    yield _gauge("budget_wait_seconds", "Until the cap allows an offload", waits, "unit", "period")
     if learning := status.learning:
         yield _gauge("learned_answers", "Answers that the device has learned", learning.answers)
     if link := status.link:

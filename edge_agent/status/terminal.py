@@ -109,7 +109,7 @@ def _fewer(stretches: list[Stretch]) -> Iterator[float]:
 
 def _cost(status: Status) -> Iterator[str]:
     cost = status.cost
-    yield from filter(None, [cost.saving])
+    yield from [cost.saving] if cost.saving else []
     paid = f"{_amount(status.channel_cost)} of it paid for offloads"
     yield f"so far          {_interval(*astuple(cost.so_far))}; {paid}"
     yield f"always-local    {_interval(*astuple(cost.always_local))}"
@@ -132,7 +132,7 @@ def _disagreement(found: Disagreement) -> Iterator[str]:
 def _link(status: Status) -> Iterator[str]:
     if link := status.link:
         trip = f", round trip {link.round_trip_s * 1000:,.0f} ms" if link.round_trip_s else ""
-        age = "" if link.age_s is None else f" {_duration(link.age_s)} ago"
+        age = f" {_duration(link.age_s)} ago" if isinstance(link.age_s, float) else ""
         yield link.state + age + trip + (f": {link.problem}" if link.problem else "")
     else:
         yield "not used"
@@ -142,7 +142,7 @@ def _link(status: Status) -> Iterator[str]:
 
 def _budget(status: Status) -> Iterator[str]:
     for cap in status.budget:
-        pause = f"; offloading resumes in {_duration(cap.resumes_in_s)}" * bool(cap.resumes_in_s)
+        pause = f"; offloading resumes in {_duration(cap.resumes_in_s)}" if cap.resumes_in_s else ""
         yield f"{cap.left:,} of {cap.cap:,} {cap.unit} per {cap.period} left{pause}"
     if status.budget:
         yield f"the cap holds, and has kept {status.kept_local_by_budget:,} samples local"

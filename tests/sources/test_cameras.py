@@ -94,6 +94,19 @@ def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted():
     assert sample.id.endswith("-30")
 
 
+def test_only_frames_that_were_due_count_as_dropped():
+    rate, start_s = FrameRate(2), time.monotonic()
+    rate.take(start_s)
+    assert [rate.missed(30, start_s + after_s) for after_s in (0.51, 0.9, 1.6)] == [0, 0, 2]
+    assert rate.missed(0, start_s + 60) == 0
+
+
+def test_a_camera_whose_frames_are_never_taken_says_so(monkeypatch):
+    monkeypatch.setattr(live, "SILENT_S", 0.1)
+    with live.LiveSource("camera", lambda: (b"1" for _ in "1"), None, lambda: None) as source:
+        wait_until(lambda: "stuck" in (source.trouble() or ""))
+
+
 def test_picamera_gives_its_jpegs_and_leaves_no_process(rpicam):
     jpeg = picture("red", exif=b"Exif\0\0" + picture("blue"))
     rpicam.show([jpeg])

@@ -4,6 +4,15 @@ import re
 import pytest
 
 from edge_agent import Agent
+from edge_agent.sources import live, piped
+
+
+@pytest.fixture
+def hasty_camera_watch(monkeypatch):
+    """A camera is missed, and tried again, within a fraction of a second."""
+    for name, seconds in {"SILENT_S": 0.3, "FIRST_RETRY_S": 0.01, "LAST_RETRY_S": 0.01}.items():
+        monkeypatch.setattr(live, name, seconds)
+    monkeypatch.setattr(piped, "SILENT_S", 0.3)
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from edge_agent.lab.trace import Trace, read_trace
-from edge_agent.policy import Costs, Decision
+from edge_agent.pipeline.reporter import _levels
+from edge_agent.policy import Costs, Decision, make_policy
 from edge_agent.records import Outcome, Result, Sample
-from edge_agent.status.estimate import begin_period, total
-from edge_agent.status.ledger import Estimate, Ledger
+from edge_agent.status.estimate import begin_period, describe_saving, total
+from edge_agent.status.ledger import Estimate, Ledger, Totals
 
 
 @pytest.fixture
@@ -127,6 +128,39 @@ def test_always_offload_follows_a_changing_tariff():
         for n in range(640):
             add(ledger, 0, False, chance=0.5, target=None if n % one_in else 0.0, cost=price)
     assert total(ledger.period).always_offload == pytest.approx(640)
+
+
+@pytest.mark.parametrize(
+    ("cost", "unchecked", "words"),
+    [
+        ((50, 40, 80), 0, "about 50% less than asking the server every time (between 20% and 60%)"),
+        ((150, 110, 300), 0, "about 50% more"),
+        ((25, 25, 25), 0, "cost 75% less"),
+        ((100, 100, 100), 0, "the same"),
+        ((50, 40, 101), 0, "too early to tell"),
+        ((50, 40, 101), 10, "could not check"),
+    ],
+)
+def test_a_saving_is_claimed_only_when_its_whole_interval_is_one(cost, unchecked, words):
+    totals = Totals(cost=Estimate(*cost), answers=10, unchecked=unchecked)
+    assert words in describe_saving(totals, 100)
+
+
+def test_the_many_class_curve_is_drawn_on_the_models_own_levels():
+    """Rare classes get low levels and are usually wrong, so the policy shifts them far."""
+    random, costs = np.random.default_rng(0), Costs.for_many_classes(1, 0.3)
+    policy, ledger = make_policy("hi-bayes", costs, seed=0), Ledger()
+    begin_period(ledger, policy.name, costs)
+    for level in random.integers(256, size=6000).tolist():
+        is_rare = random.random() > level / 256
+        decision = policy.decide(level, int(random.integers(2, 200) if is_rare else level % 2))
+        if decision.offload:
+            policy.learn(decision, float(random.random() < (0.05 if is_rare else 0.9)), 0.3)
+        ledger.add(Outcome(Sample(""), Result("", decided_by="local"), decision))
+    truth = 0.05 + 0.85 * np.arange(256) / 256
+    shown = _levels(ledger, policy.report(), has_learner=False).curve
+    errors = [np.abs(curve.mean - truth).mean() for curve in (shown, policy.report().curve)]
+    assert errors[0] < 0.08 < errors[1]
 
 
 def test_the_ledger_stays_small_and_loses_nothing():

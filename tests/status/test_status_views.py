@@ -1,7 +1,9 @@
 import json
+import os
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -14,8 +16,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from edge_agent import Agent, ConfigError
 from edge_agent.cli import main
 from edge_agent.outputs import recent
+from edge_agent.status import listener
 from edge_agent.system.acceptor import MAX_CONNECTIONS
+from support.agents import picture
+from support.mock_server import MockServer, reply
 from support.outcomes import classify_clothes, outcome
+from support.sampling import picture as jpeg
+from support.waiting import wait_until
 
 
 def status_command(capsys, *arguments):
@@ -54,7 +61,8 @@ def test_every_view_gives_the_same_figures(listening, coat_server, tmp_path, cap
     assert metrics["samples_total",] == 120
     assert metrics["answers_total", "server"] == offloads
     assert metrics["budget_left", "day", "offloads"] == 1000 - offloads
-    assert metrics["link_state", "up"] == 1
+    assert metrics["link_state", "up"] == metrics["source_up",] == 1
+    assert served["problems"] == [] and metrics["problems",] == 0
     assert metrics["cost", "agent", "high"] == served["cost"]["so_far"]["high"]
     assert not any(word in str(metrics) for word in ("coat", "draw-"))
     text = status_command(capsys, "--state-dir", folder)[1]
@@ -170,6 +178,78 @@ def test_slow_clients_stall_nothing(listening):
     agent.close()
     with pytest.raises(requests.ConnectionError):
         requests.get(url)
+
+
+@pytest.mark.parametrize(
+    "start", [b"", b"GET /sta", b"POST /corrections HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"]
+)
+def test_a_request_that_never_ends_is_cut_off_quietly(listening, monkeypatch, caplog, start):
+    monkeypatch.setattr(listener, "PATIENCE_S", 0.1)
+    agent, url = listening()
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60) as client:
+        client.sendall(start)
+        assert client.recv(100) == b""
+    agent.close()
+    assert "ERROR" not in caplog.text
+
+
+def test_without_listen_no_web_library_is_loaded():
+    script = (
+        "import sys, edge_agent, edge_agent.commands.check; "
+        "edge_agent.Agent(model='fashion-small', policy='always-local').status(); "
+        "assert not {'starlette', 'uvicorn', 'anyio', 'prometheus_client'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_lost_results_are_a_problem_in_every_view(listening, tmp_path, capsys):
+    agent, url = listening(output="/dev/full", state_dir=tmp_path)
+    agent.classify(picture())
+    (problem,) = requests.get(f"{url}/status").json()["problems"]
+    assert problem["problem"] == "results" and "No space left" in problem["message"]
+    metrics = series(url)
+    assert metrics["problems",] == 1 and metrics["problem_age_seconds", "results"] >= 0
+    assert problem["message"] in status_command(capsys, "--state-dir", tmp_path)[1]
+
+
+def test_a_piped_camera_loses_nothing_to_fps_and_is_missed_when_it_stalls(
+    listening, hasty_camera_watch, tmp_path
+):
+    os.mkfifo(pipe := tmp_path / "camera")
+    agent, url = listening(source=str(pipe), fps=5)
+    threading.Thread(target=agent.run).start()
+    with pipe.open("wb", buffering=0) as camera:
+        camera.write(jpeg() * 20)
+        wait_until(lambda: agent.status()["samples"] and agent.status()["problems"])
+        status = agent.status()
+        assert series(url)["source_up",] == 0
+    assert status["samples"] < 20 and status["dropped_frames"] == 0
+    assert status["source"]["state"] == "down" and str(pipe) in status["source"]["problem"]
+
+
+def test_the_links_state_is_as_old_as_the_last_exchange(listening):
+    with MockServer() as server:
+        agent, _ = listening(server=server.url, policy="always-offload", deadline=60)
+        assert agent.status()["link"]["age_s"] is None
+        for respond, state in [(reply(), "up"), *[(reply(status=500), "failing")] * 2]:
+            server.respond = respond
+            agent.classify(picture())
+            status = agent.status()
+            assert (status["link"]["state"], status["link"]["age_s"]) == (state, 0)
+            assert [each["problem"] for each in status["problems"]] == ["link"] * (state != "up")
+            wait_until(lambda: agent.status()["link"]["age_s"] > 0)
+
+
+@pytest.mark.parametrize(("cap", "period_s"), [("3/hour", 3600), ("12kB/day", 86_400)])
+def test_a_spent_budget_says_what_it_kept_local_and_when_it_resumes(
+    listening, coat_server, cap, period_s
+):
+    agent, _ = listening(server=coat_server, policy="always-offload", budget=cap)
+    assert agent.status()["budget"][0]["resumes_in_s"] == 0
+    kept = sum(result.reason == "budget" for result in classify_clothes(agent, 20))
+    status = agent.status()
+    assert status["kept_local_by_budget"] == kept > 0 and status["problems"] == []
+    assert status["budget"][0]["resumes_in_s"] == pytest.approx(period_s, rel=0.05)
 
 
 def test_pictures_are_held_within_a_bound_and_shrunk_only_on_request():
