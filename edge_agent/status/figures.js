@@ -115,7 +115,7 @@ function shape(tag, attributes, text = "") {
   return node;
 }
 
-function showLevels({ levels, binary, changes }) {
+function showLevels({ levels, binary, changes, learning }) {
   const { traffic, offloaded, actions, curve } = levels;
   const [left, top, floor, base] = [42, 8, 176, 240];
   const right = Math.max(byId("chart").clientWidth - 4, 2 * left);
@@ -128,7 +128,8 @@ function showLevels({ levels, binary, changes }) {
   const label = (text, x, y, anchor) => shape("text", { x, y, "text-anchor": anchor }, text);
   const parts = [];
 
-  for (let from = 0, to = 1; to <= LEVELS; to++) {
+  // A learner weighs more than the level, so only the bars can say what is done at each.
+  for (let from = 0, to = 1; to <= LEVELS && !learning; to++) {
     if (actions[to] === actions[from]) continue;
     parts.push(box(`region ${actions[from]}`, from, to, top, floor));
     parts.push(box(actions[from], from, to, floor, floor + 3));
@@ -162,14 +163,14 @@ function showLevels({ levels, binary, changes }) {
   byId("chart").replaceChildren(...parts);
 
   const keys = [
-    binary && ["negative", "says negative"],
+    (binary || learning) && ["negative", learning ? "answers alone" : "says negative"],
     ["offload", "asks the server"],
-    ["positive", binary ? "says positive" : "answers alone"],
+    !learning && ["positive", binary ? "says positive" : "answers alone"],
     curve && ["accent", "learned chance, with 90% bounds"],
   ];
   byId("legend").replaceChildren(...keys.filter(Boolean).map((key) => element("li", ...key)));
   const meaning = binary ? "that the server says positive" : "that the server agrees";
-  const rest = "Shading shows what it usually does, and the bars count what it did.";
+  const rest = listed([!learning && "Shading shows what it usually does.", "The bars count what it did."]);
   say("curve-note", curve
     ? `The line is the chance ${meaning}, by how sure the device is. ${rest}`
     : `This policy learns no curve. ${rest}`);

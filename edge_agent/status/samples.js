@@ -81,7 +81,7 @@ class Editor {
     const names = [...new Set([label, ...likeliest])].filter(Boolean).slice(0, 9).sort();
     const hadFocus = this.part(".choices").contains(document.activeElement);
     this.part(".choices").replaceChildren(...(label ? names : []).map((name, index) => {
-      const [className, text] = name === label ? ["primary", `Yes, ${name}`] : ["", name];
+      const [className, text] = name === label ? ["primary", `Yes: ${name}`] : ["", name];
       const button = element("button", className, text, element("kbd", "", String(index + 1)));
       button.addEventListener("click", () => this.answer(name));
       return button;

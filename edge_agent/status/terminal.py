@@ -152,7 +152,8 @@ def _levels(status: Status) -> Iterator[str]:
     levels = status.levels
     words = {"negative": "accept negative", "offload": "offload"}
     words["positive"] = "accept positive" if status.binary else "accept"
-    for action, meaning in words.items():
+    # A learner weighs more than the level, so no level has one action.
+    for action, meaning in () if status.learning else words.items():
         if members := [level for level, each in enumerate(levels.actions) if each == action]:
             share = sum(levels.traffic[n] for n in members) / max(sum(levels.traffic), 1)
             yield f"{meaning:16}{share:.1%} of samples: {_ranges(members)}"

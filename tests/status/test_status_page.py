@@ -1,13 +1,28 @@
+import re
 import shutil
+import threading
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from support.agents import picture
+from support.cameras import HttpCamera
 from support.outcomes import classify_clothes
+from support.sampling import picture as jpeg
 
 MARKUP = "<img src=x onerror=alert(1)><b>" + "long" * 60
+COLOURS_OF_TEXT = """() => [...document.querySelectorAll("body *")]
+  .filter((node) => node.checkVisibility())
+  .filter((node) => [...node.childNodes].some((child) => child.data?.trim()))
+  .map((node) => {
+    let behind = node;
+    while (getComputedStyle(behind).backgroundColor.endsWith(", 0)")) behind = behind.parentElement;
+    const { color, fill } = getComputedStyle(node);
+    const colours = [node.ownerSVGElement ? fill : color, getComputedStyle(behind).backgroundColor];
+    return [node.textContent, ...colours.map((colour) => colour.match(/\\d+/g).map(Number))];
+  })"""
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +46,24 @@ def page(browser):
     assert [error for error in errors if "Failed to load resource" not in error] == []
 
 
+def luminance(colour):
+    shares = np.array(colour) / 255
+    linear = np.where(shares <= 0.04045, shares / 12.92, ((shares + 0.055) / 1.055) ** 2.4)
+    return linear @ [0.2126, 0.7152, 0.0722]
+
+
+def assert_readable(page):
+    """All text has WCAG AA contrast in both themes, and nothing is wider than the phone."""
+    for theme in ("dark", "light"):
+        page.emulate_media(color_scheme=theme)
+        texts = page.evaluate(COLOURS_OF_TEXT)
+        assert texts
+        for text, *colours in texts:
+            darker, lighter = sorted(map(luminance, colours))
+            assert (lighter + 0.05) / (darker + 0.05) >= 4.5, (theme, text)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
 def test_the_page_shows_the_figures_live(page, listening, coat_server, tmp_path):
     (tmp_path / "labels.txt").write_text("<i>other</i>\ncoat\n")
     agent, url = listening(server=coat_server, budget="5MB/day", labels=tmp_path / "labels.txt")
@@ -39,19 +72,21 @@ def test_the_page_shows_the_figures_live(page, listening, coat_server, tmp_path)
     page.on("request", lambda request: asked.append(request.url))
     assert "default-src 'none'" in page.goto(url).headers["content-security-policy"]
     expect(page.locator("#samples")).to_have_text("50")
-    expect(page.locator("#link")).to_have_text("up")
-    expect(page.locator("#budget")).to_contain_text("of 5 MB per day")
-    expect(page.locator("#cost .figure").last).to_have_text("Always offload5")
+    expect(page.locator("#link")).to_contain_text("Answered")
+    expect(page.locator("#budget")).to_contain_text("of 5 MB per day. The cap holds")
+    expect(page.locator("#cost .figure").last).to_have_text("Asking every time5")
+    expect(page.locator("#saving")).to_have_text(agent.status()["cost"]["saving"])
     expect(page.locator("#disagreement .figure")).to_have_count(2)
     expect(page.locator("#chart .curve")).to_be_visible()
+    page.get_by_role("button", name="Latest").click()
     expect(page.locator("#recent img")).to_have_count(12)
     expect(page.locator("#recent img").first).to_have_js_property("naturalWidth", 28)
 
     agent.classify(b"not a picture", MARKUP)
     expect(page.locator("#recent .name").first).to_have_text(MARKUP)
     expect(page.locator("#recent")).to_contain_text("<i>other</i>")
-    expect(page.locator("#recent i, #recent .name *")).to_have_count(0)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(page.locator("#recent i, #recent bdi *")).to_have_count(0)
+    assert_readable(page)
     assert all(address.startswith((url, "data:")) for address in asked)
 
     light = page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
@@ -59,7 +94,61 @@ def test_the_page_shows_the_figures_live(page, listening, coat_server, tmp_path)
     expect(page.locator("body")).not_to_have_css("background-color", light)
 
     agent.close()
-    expect(page.locator("#freshness")).to_contain_text("no answer since")
+    page.locator("#chart").scroll_into_view_if_needed()
+    expect(page.locator("#verdict")).to_have_text("The agent does not answer")
+    expect(page.locator("#problems")).to_be_in_viewport(ratio=1)
+    assert_readable(page)
+
+
+def test_a_phone_shows_health_then_samples_then_savings(page, listening, coat_server):
+    agent, url = listening(server=coat_server)
+    for n in range(12):
+        agent.classify(picture(n), f"a/very/long/folder/of/pictures/IMG_{n:04}.jpg")
+    page.goto(url)
+    page.get_by_role("button", name="Latest").click()
+    expect(page.locator("#recent li")).to_have_count(12)
+    parts = ("#health", "#parts", "#seen", "#saved", "#learned")
+    tops = [page.locator(part).bounding_box()["y"] for part in parts]
+    assert tops == sorted(tops) and tops[2] < 350
+
+    def sizes(selector):
+        return [each.bounding_box() for each in page.locator(f"{selector}:visible").all()]
+
+    assert min(box["height"] for box in sizes("button")) >= 44
+    assert min(box["width"] for box in sizes("#recent img")) >= 140
+    assert len({round(box["height"]) for box in sizes("#recent li")}) == 1
+    assert max(box["height"] for box in sizes(".badge")) < 30
+    name, text = sizes("#recent .name")[0], sizes("#recent bdi")[0]
+    assert text["x"] < name["x"] and text["x"] + text["width"] <= name["x"] + name["width"] + 1
+    positives = sum(result["positive"] for result in agent.status()["recent"])
+    expect(page.locator("#recent .badge.positive")).to_have_count(positives)
+    assert positives
+
+
+def test_a_dead_camera_is_told_at_the_top_until_it_is_back(page, listening, hasty_camera_watch):
+    frame = b"HTTP/1.0 200 OK\r\nContent-Type: image/jpeg\r\n\r\n" + jpeg()
+    with HttpCamera(reply=frame) as camera:
+        agent, url = listening(source=camera.url, fps=20)
+        threading.Thread(target=agent.run).start()
+        page.goto(url)
+        expect(page.locator("#verdict")).to_have_text("Working")
+        camera.reply = b"HTTP/1.0 503 Unavailable\r\n\r\n"
+        page.locator("#chart").scroll_into_view_if_needed()
+        warning = re.compile(r"No pictures from the camera: .*503.* This has lasted \d+\ss")
+        expect(page.locator("#problems")).to_have_text(warning)
+        expect(page.locator("#problems")).to_be_in_viewport(ratio=1)
+        assert_readable(page)
+        camera.reply = frame
+        expect(page.locator("#verdict")).to_have_text("Working")
+
+
+def test_an_agent_that_hangs_is_told_while_the_request_still_waits(page, listening):
+    _, url = listening()
+    page.clock.install()
+    page.route("**/status*", lambda route: None)
+    page.goto(url)
+    page.clock.fast_forward(6000)
+    assert page.inner_text("#verdict") == "The agent does not answer"
 
 
 def test_a_phone_logs_in_once_and_the_token_stays_out_of_urls(page, listening, monkeypatch):
@@ -71,14 +160,15 @@ def test_a_phone_logs_in_once_and_the_token_stays_out_of_urls(page, listening, m
     page.fill("#token", "wröng€")
     page.press("#token", "Enter")
     expect(page.locator("#refusal")).to_contain_text("refused")
+    assert_readable(page)
     page.fill("#token", "s3cret")
     page.press("#token", "Enter")
     expect(page.locator("#samples")).to_have_text("0")
 
     agent.classify(Image.fromarray(np.zeros((300, 400, 3), np.uint8)))
     page.reload()
-    expect(page.locator("#disagreement .figure")).to_contain_text("Errors")
-    expect(page.locator("#disagreement-note")).to_contain_text("1 had no chance of an audit")
+    expect(page.locator("#disagreement .figure")).to_contain_text("Wrong answers")
+    expect(page.locator("#disagreement-note")).to_contain_text("1 had no chance of a check")
     expect(page.locator("#cost")).to_contain_text("unknown")
-    expect(page.locator("#link")).to_have_text("not used")
+    expect(page.locator("#link")).to_have_text("Not used")
     assert "s3cret" not in str(asked)
