@@ -227,6 +227,11 @@ class Budget:
                     share = min(share, meter.affordable_per_sample(now_s, left) / each)
             return share if share < 1 else None
 
+    def has_spare(self) -> bool:
+        """Whether every cap has more left than it holds back for the most valuable samples."""
+        with self._lock:
+            return all(meter.spare(self._clock.now_s()) > 0 for meter in self._advanced())
+
     offload_claim_bytes = 0
     """What the latest offload had to set aside, which tells whether the next would fit."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_agent.learning.student import Student
 from edge_agent.link.budget import Budget
-from edge_agent.outputs.recent import Recent
+from edge_agent.outputs.chronicle import Chronicle
 from edge_agent.pipeline.lookout import Lookout
 from edge_agent.pipeline.router import Router
 from edge_agent.policy.base import LEVELS, Curve, Report
@@ -20,7 +20,7 @@ class Reporter:
     """Builds the status from a snapshot, on any thread, so that no decision waits for it."""
 
     def __init__(
-        self, model_name: str, router: Router, budget: Budget, recent: Recent, lookout: Lookout
+        self, model_name: str, router: Router, budget: Budget, recent: Chronicle, lookout: Lookout
     ) -> None:
         self._model_name = Path(model_name).name
         self._lookout = lookout
@@ -45,6 +45,7 @@ class Reporter:
         saving = describe_saving(totals, always_offload)
         outputs = [output for output in delivery.outputs if output is not self._recent]
         source, problems = self._lookout.look()
+        waiting, history = self._recent.history.status()
         return Status(
             as_of=round(time.time(), 3),
             problems=problems,
@@ -72,6 +73,8 @@ class Reporter:
                 for span in ledger.period.spans
                 if span.samples
             ],
+            waiting=waiting,
+            history=history if self._recent.stores else None,
             changes=list(report.changes),
             recent=self._recent.results(thumbnails),
             levels=_levels(ledger, report, has_learner=student is not None),
