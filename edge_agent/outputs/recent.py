@@ -58,6 +58,8 @@ class Recent(Output):
         self._region = region
         self._pictures = pictures
         self._entries: deque[_Entry] = deque(maxlen=KEPT)
+        self._on_page: deque[_Entry] = deque(maxlen=2 * SHOWN)
+        """What the page was last given stays correctable, however many samples come meanwhile."""
 
     def write(self, outcome: Outcome) -> None:
         self._entries.appendleft(entry := _Entry(outcome, time.time()))
@@ -68,7 +70,7 @@ class Recent(Output):
             return
         entry.outcome = replace(outcome, sample=replace(outcome.sample, squashed=None))
         held_bytes = 0
-        for entry in self._entries:
+        for entry in self._held():
             if (
                 held_bytes := held_bytes + payload_bytes(entry.outcome.sample.payload)
             ) > MAX_PICTURE_BYTES:
@@ -77,12 +79,22 @@ class Recent(Output):
     def results(self, with_thumbnails: bool) -> list[RecentResult]:
         """The newest comes first. Any thread may call this, and `find`."""
         shown = list(self._entries)[:SHOWN]
+        if with_thumbnails:
+            self._on_page.extendleft(shown[::-1])
         return [entry.describe(with_thumbnails, self._region) for entry in shown]
 
     def find(self, id: str) -> Outcome | None:
         """The newest with this id."""
-        outcomes = [entry.outcome for entry in list(self._entries)]
+        outcomes = [entry.outcome for entry in self._held()]
         return next((outcome for outcome in outcomes if outcome.result.id == id), None)
+
+    def _held(self) -> list[_Entry]:
+        entries = list(self._entries)
+        return (
+            [*{id(e): e for e in entries + list(self._on_page)}.values()]
+            if self._on_page
+            else entries
+        )
 
 
 def _thumbnail(picture: Picture, region: Region | None) -> str | None:

@@ -56,7 +56,9 @@ class Corrections:
         results = [*self.entries("newest", CANDIDATES), *self._chronicle.results(False)]
         in_use = Counter(result.label for result in results if result.label).most_common()
         corrected = [verdict.label for verdict in student.corrected.values()] if student else []
-        names = [*task.positive_names, *corrected[::-1], *dict(in_use), *task.labels]
+        # A long list of positive classes must not push those in use off the page's buttons.
+        named = task.positive_names
+        names = [*named[:2], *corrected[::-1], *dict(in_use), *named, *task.labels]
         return [*dict.fromkeys(names)]
 
     def correct(self, id: str, label: str | None, entry: int | None = None) -> Entry:
