@@ -12,8 +12,8 @@ from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
-from edge_agent.system.acceptor import MAX_CONNECTIONS, PATIENCE_S
-
+MAX_CONNECTIONS = 16
+PATIENCE_S = 10.0
 MAX_REQUEST_BYTES = 32_768
 
 

@@ -4,13 +4,14 @@ import contextlib
 import logging
 import os
 import socket
+import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from edge_agent.status.document import Status
-from edge_agent.system.acceptor import Acceptor
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +38,26 @@ def answering(folder: Path, status: Callable[[], Status]) -> Iterator[None]:
         except OSError as error:
             log.warning("cannot create %s (%s): status shows saved figures", path, error.strerror)
         else:
-            acceptor = Acceptor(listening, lambda peer: peer.sendall(msgspec.json.encode(status())))
-            resources.callback(acceptor.close)
+            closed = threading.Event()
+            answer = partial(_keep_answering, listening, status, closed)
+            threading.Thread(target=answer, name="status", daemon=True).start()
+            # Unlike closing, this wakes the thread that is waiting on the socket.
+            resources.callback(listening.shutdown, socket.SHUT_RDWR)
+            resources.callback(closed.set)
         yield
+
+
+def _keep_answering(
+    listening: socket.socket, status: Callable[[], Status], closed: threading.Event
+) -> None:
+    """Nothing is read, and a status fits the socket's buffer, so no client holds up the next."""
+    while not closed.is_set():
+        try:
+            with listening.accept()[0] as peer:
+                peer.settimeout(WAIT_S)
+                peer.sendall(msgspec.json.encode(status()))
+        except OSError:
+            closed.wait(0.1)  # The client has gone, or descriptors have run out for now.
 
 
 def ask(folder: Path) -> Status | None:

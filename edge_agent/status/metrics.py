@@ -9,7 +9,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge_agent.status.document import Status
+from edge_agent.status.document import HistoryStatus, Status
 from edge_agent.status.ledger import Estimate
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -60,7 +60,10 @@ def _gauges(status: Status) -> Iterator[Metric]:
 def _counters(status: Status) -> Iterator[Metric]:
     answers = {who: getattr(status, key) for who, key in _DECIDED_BY.items()}
     unmatched = sum(status.unmatched_labels.values())
+    history = status.history or HistoryStatus()
     for name, meaning, values, *labels in (
+        ("late_answers", "Samples answered after a wait", history.answered_late),
+        ("dropped_waiting", "Waiting samples that will get no answer", history.dropped),
         ("samples", "Samples taken", status.samples),
         ("offloads", "Samples that the server answered", status.offloads),
         ("unreadable", "Samples that could not be read", status.errors),

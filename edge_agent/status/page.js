@@ -55,10 +55,12 @@ function askForToken() {
 async function poll() {
   const overdue = setInterval(showSilence, OVERDUE_MS);
   try {
-    show(await askJson((view ?? "recent") === "recent" ? "status?thumbnails" : "status"));
+    // The agent keeps the results whose thumbnails it last gave, so those must be the ones shown.
+    const hasThumbnails = (view ?? "recent") === "recent" && !isInUse();
+    show(await askJson(hasThumbnails ? "status?thumbnails" : "status"));
     clearInterval(overdue);
     // If the history fails, the status says so, and the lists stay as they are.
-    await Promise.allSettled([showList(latest.recent), showLesson()]);
+    await Promise.allSettled([showList(hasThumbnails && latest.recent), showLesson()]);
   } catch (error) {
     clearInterval(overdue);
     if (error.status === 401) return askForToken();

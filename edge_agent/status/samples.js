@@ -142,7 +142,7 @@ class Editor {
 
 function describe(sample) {
   const { id, label, was, local_label, decided_by, time, error, waiting, positive } = sample;
-  const earlier = was ?? local_label;
+  const earlier = was ?? (decided_by === "server" && local_label);
   return listed([
     listed([
       error ? sentence(error) : `${DECIDERS[decided_by][2]}.`,
@@ -200,15 +200,18 @@ function redrawCard({ id, entry }, changed) {
 }
 
 /** A list that someone is pointing at or reading must not move under them. */
-const isInUse = () => isHeld() || byId("study").open || !!byId("recent").querySelector(":focus-visible") ||
-  (matchMedia("(hover: hover)").matches && byId("recent").matches(":hover"));
+function isInUse() {
+  const isPointedAt = matchMedia("(hover: hover)").matches && byId("recent").matches(":hover");
+  const hasFocus = byId("recent").querySelector(":focus-visible");
+  return cards.size && (isHeld() || byId("study").open || hasFocus || isPointedAt);
+}
 
 async function showList(recent, isAskedFor = false) {
-  if (!isAskedFor && cards.size && isInUse()) return;
   view ??= (await askJson("history?view=visits&limit=1").catch(() => [])).length ? "visits" : "recent";
   const wanted = view;
   const samples = view === "recent" ? recent : await askJson(`history?view=${view}&limit=${listLength}`);
-  if (wanted !== view) return;
+  if (!isAskedFor && isInUse()) return say("recent-note", "The list is paused while you look.");
+  if (!samples || wanted !== view) return;
   cards = new Map(samples.map((sample) => {
     const { id, entry, time, label, decided_by, waiting } = sample;
     const key = JSON.stringify([id, entry, time, label, decided_by, waiting]);

@@ -51,6 +51,7 @@ def describe(status: Status) -> str:
         "Cost": _cost(status),
         "Disagreement": _disagreement(status.disagreement),
         "Link": _link(status),
+        "Waiting": _waiting(status),
         "Budget": _budget(status),
         "Levels": _levels(status),
         "Changes": (f"{c.kind}, at decision {c.round:,}" for c in status.changes),
@@ -138,6 +139,12 @@ def _link(status: Status) -> Iterator[str]:
         yield "not used"
     if reasons := status.fallback_reasons:
         yield "fallbacks: " + ", ".join(f"{count:,} {why}" for why, count in reasons.items())
+
+
+def _waiting(status: Status) -> Iterator[str]:
+    if (past := status.history) and (status.waiting or past.answered_late or past.dropped):
+        late = f"{past.answered_late:,} answered late, at a cost of {_amount(past.late_cost)}"
+        yield f"{status.waiting:,} for the server; {late}; {past.dropped:,} dropped"
 
 
 def _budget(status: Status) -> Iterator[str]:

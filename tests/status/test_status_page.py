@@ -4,11 +4,14 @@ import threading
 
 import numpy as np
 import pytest
+import requests
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from edge_agent.outputs import recent
 from support.agents import picture
 from support.cameras import HttpCamera
+from support.mock_server import MockServer
 from support.outcomes import classify_clothes
 from support.sampling import picture as jpeg
 
@@ -172,3 +175,86 @@ def test_a_phone_logs_in_once_and_the_token_stays_out_of_urls(page, listening, m
     expect(page.locator("#cost")).to_contain_text("unknown")
     expect(page.locator("#link")).to_have_text("Not used")
     assert "s3cret" not in str(asked)
+
+
+def test_a_person_teaches_it_with_no_server(page, listening, tmp_path):
+    agent, url = listening(model="mobilenet-v2", classes=["hat", "shoe", "tie"], state_dir=tmp_path)
+    for n in range(4):
+        agent.classify(picture(n), f"p{n}")
+
+    def corrected():
+        return {e.id: e.label for e in agent.history() if e.decided_by == "person"}
+
+    def shown():
+        return page.inner_text("#teach .details").rpartition(" ")[2]
+
+    def answer(action, receipt):
+        """Returns the sample that was answered, once the next one is in its place."""
+        sample_id = shown()
+        action()
+        expect(page.locator("#teach .details")).not_to_contain_text(f"· {sample_id}")
+        expect(page.locator("#teach .receipt")).to_contain_text(receipt)
+        return sample_id
+
+    page.goto(url)
+    page.locator("#teach .sample").scroll_into_view_if_needed()
+    expect(page.locator("#teach img")).to_be_visible()
+    assert shown() == requests.get(f"{url}/history?view=useful").json()[0]["id"]
+    tapped = answer(page.locator("#teach .choices button", has_text="shoe").click, "“shoe”")
+    keyed = answer(lambda: page.keyboard.press("1"), "“hat”")
+    page.fill("#teach input", "<i>sock</i>")
+    typed = answer(lambda: page.press("#teach input", "Enter"), "“<i>sock</i>”")
+    assert corrected() == {tapped: "shoe", keyed: "hat", typed: "<i>sock</i>"}
+    assert agent.status()["learning"]["classes"] == {"shoe": 1, "hat": 1, "<i>sock</i>": 1}
+    expect(page.locator("#teach .choices")).to_contain_text("<i>sock</i>")
+    assert_readable(page)
+
+    answer(lambda: page.keyboard.press("u"), "Undone")
+    assert shown() == typed and corrected() == {tapped: "shoe", keyed: "hat"}
+
+
+def test_a_recent_result_is_enlarged_and_corrected_long_after_it_came(page, listening):
+    agent, url = listening(model="mobilenet-v2")
+    agent.classify(Image.new("RGB", (400, 300), "green"), "a&b #1")
+    page.goto(url)
+    page.click("#recent button")
+    expect(page.locator("#study img")).to_have_js_property("naturalWidth", 400)
+    assert page.locator("#study img").bounding_box()["width"] > 300
+    for n in range(recent.KEPT + 1):
+        agent.classify(b"not a picture", str(n))
+    page.wait_for_selector("#classes option:nth-child(900)", state="attached")
+    assert 2 <= page.locator("#study .choices button").count() <= 9
+
+    page.fill("#study input", "x" * 300)
+    page.press("#study input", "Enter")
+    expect(page.locator("#study .receipt")).to_contain_text("Not saved. A class's name")
+    assert_readable(page)
+    page.fill("#study input", "lawn")
+    page.press("#study input", "Enter")
+    expect(page.locator("#study .question")).to_have_text("This is “lawn”.")
+    assert [(entry.id, entry.label) for entry in agent.history()] == [("a&b #1", "lawn")]
+
+
+def test_another_site_can_neither_correct_nor_frame(browser, listening):
+    agent, url = listening()
+    agent.classify(picture(), "a")
+    attempts = """async (url) => {
+      const body = '{"id": "a", "label": "coat"}';
+      const typed = new Blob([body], { type: "application/x-www-form-urlencoded" });
+      for (const each of [body, typed]) {
+        const request = { method: "POST", mode: "no-cors", body: each };
+        await fetch(`${url}/corrections`, request).catch(String);
+      }
+      const load = (frame) => new Promise((resolve) => (frame.onload = resolve));
+      document.body.innerHTML = `<iframe src="${url}"></iframe><iframe name="out"></iframe>
+        <form method="post" enctype="text/plain" target="out" action="${url}/corrections">
+        <input name='{"id": "a", "label": "coat", "x": "' value='"}'></form>`;
+      const loads = [...document.querySelectorAll("iframe")].map(load);
+      document.forms[0].submit();
+      await Promise.all(loads);
+    }"""
+    with MockServer() as other_site, browser.new_page() as page:
+        page.goto(other_site.url)
+        page.evaluate(attempts, url)
+        assert [frame.url for frame in page.frames if frame.url.startswith(url)] == []
+    assert agent.history() == []

@@ -16,10 +16,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from edge_agent import Agent, ConfigError
 from edge_agent.cli import main
 from edge_agent.outputs import recent
+from edge_agent.pipeline import archive
 from edge_agent.status import listener
-from edge_agent.system.acceptor import MAX_CONNECTIONS
 from support.agents import picture
-from support.mock_server import MockServer, reply
+from support.mock_server import MockServer, refusing_url, reply
 from support.outcomes import classify_clothes, outcome
 from support.sampling import picture as jpeg
 from support.waiting import wait_until
@@ -118,7 +118,7 @@ def test_a_folder_without_a_status_is_explained(tmp_path, capsys):
 def test_a_token_guards_every_path(listening, monkeypatch, caplog):
     monkeypatch.setenv("EDGE_TOKEN", "s3cret")
     _, url = listening()
-    for path in ("/", "/status", "/metrics"):
+    for path in ("/", "/status", "/metrics", "/history", "/labels"):
         assert requests.get(url + path).status_code == 401
         assert requests.get(url + path, headers={"Authorization": "Bearer no"}).status_code == 401
         reply = requests.get(url + path, headers={"Authorization": "Bearer s3cret", "Host": "pi"})
@@ -168,7 +168,7 @@ def test_unusable_addresses_are_refused(listening):
 def test_slow_clients_stall_nothing(listening):
     agent, url = listening()
     with ExitStack() as clients:
-        for _ in range(3 * MAX_CONNECTIONS):
+        for _ in range(3 * listener.MAX_CONNECTIONS):
             client = socket.create_connection(("127.0.0.1", urlsplit(url).port))
             clients.enter_context(client).sendall(b"GET /status HT")
         classify_clothes(agent, 3)
@@ -250,6 +250,94 @@ def test_a_spent_budget_says_what_it_kept_local_and_when_it_resumes(
     status = agent.status()
     assert status["kept_local_by_budget"] == kept > 0 and status["problems"] == []
     assert status["budget"][0]["resumes_in_s"] == pytest.approx(period_s, rel=0.05)
+
+
+def test_waiting_samples_are_shown_and_only_new_drops_are_a_problem(
+    listening, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(archive, "TICK_S", 0.02)
+    options = {"policy": "always-offload", "state_dir": tmp_path, "deadline": 60}
+    with refusing_url() as nowhere:
+        agent, url = listening(server=nowhere, **options)
+        classify_clothes(agent, 2)
+        assert series(url)["waiting_samples",] == 2
+        agent.close()
+    with MockServer(reply({"label": "coat"}), script=[reply(status=400)]) as server:
+        agent, url = listening(server=server.url, **options)
+        wait_until(lambda: agent.status()["waiting"] == 0)
+        metrics = series(url)
+        assert metrics["late_answers_total",] == metrics["dropped_waiting_total",] == 1
+        assert [each["problem"] for each in agent.status()["problems"]] == ["waiting"]
+        text = status_command(capsys, "--state-dir", tmp_path)[1]
+        assert "1 answered late, at a cost of 0.1; 1 dropped" in text
+        agent.close()
+        assert listening(server=server.url, **options)[0].status()["problems"] == []
+
+
+def test_a_history_that_cannot_be_written_is_a_problem(listening, tmp_path):
+    (tmp_path / "history.sqlite").mkdir()
+    (problem,) = listening(state_dir=tmp_path)[0].status()["problems"]
+    assert problem["problem"] == "history" and "history.sqlite" in problem["message"]
+
+
+def test_a_program_corrects_and_undoes_and_is_told_its_mistakes(listening):
+    agent, url = listening(learn=True)
+    first = agent.classify(picture(), "a").label
+    other = {"coat": "other", "other": "coat"}[first]
+
+    def post(body):  # With the content type that `curl -d` gives.
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        reply = requests.post(f"{url}/corrections", body, headers=headers)
+        return reply.status_code, reply.json()
+
+    code, entry = post(json.dumps({"id": "a", "label": other}))
+    assert (code, entry["label"], entry["was"], entry["decided_by"]) == (
+        200,
+        other,
+        first,
+        "person",
+    )
+    assert requests.get(f"{url}/history").json() == [entry]
+    assert (
+        post(json.dumps({"id": "a", "label": None, "entry": entry["entry"]}))[1]["label"] == first
+    )
+    for body, expected in [
+        ('{"id": "b", "label": "coat"}', 404),
+        ('{"id": "a", "label": ""}', 400),
+        ('{"id": "a"}', 400),
+        ('{"id": "a", "label": "coat", "entry": 99999999999999999999}', 400),
+        ("id=a&label=coat", 400),
+        (b'{"id": "\xff", "label": "coat"}', 400),
+    ]:
+        code, refusal = post(body)
+        assert code == expected and refusal["error"]
+    assert requests.get(f"{url}/history?limit=-1").status_code == 400
+    assert requests.get(f"{url}/corrections").status_code == 405
+
+
+def test_a_correction_needs_the_token_and_the_pages_own_origin(listening, monkeypatch):
+    agent, url = listening()
+    agent.classify(picture(), "a")
+
+    def post(headers):
+        body = {"id": "a", "label": "coat"}
+        return requests.post(f"{url}/corrections", json=body, headers=headers).status_code
+
+    for headers in (
+        {"Origin": "http://site.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Content-Type": "text/plain"},
+        {"Host": "site.example", "Origin": "http://site.example", "Sec-Fetch-Site": "same-origin"},
+    ):
+        assert post(headers) == 403
+    assert agent.history() == [] and post({"Origin": url}) == 200
+
+    monkeypatch.setenv("EDGE_PAGE_TOKEN", "s3cret")
+    agent, url = listening()
+    agent.classify(picture(), "a")
+    assert post({}) == 401 and post({"Authorization": "Bearer s3cret"}) == 200
 
 
 def test_pictures_are_held_within_a_bound_and_shrunk_only_on_request():
