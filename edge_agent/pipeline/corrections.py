@@ -57,9 +57,9 @@ class Corrections:
         in_use = Counter(result.label for result in results if result.label).most_common()
         corrected = [verdict.label for verdict in student.corrected.values()] if student else []
         # A long list of positive classes must not push those in use off the page's buttons.
-        named = task.positive_names
-        names = [*named[:2], *corrected[::-1], *dict(in_use), *named, *task.labels]
-        return [*dict.fromkeys(names)]
+        named, used = task.positive_names, [*corrected[::-1], *dict(in_use)]
+        names = [*named, *used] if len(named) <= 3 else [*used, *named]
+        return [*dict.fromkeys([*names, *task.labels])]
 
     def correct(self, id: str, label: str | None, entry: int | None = None) -> Entry:
         verdict = None if label is None else self._model.task.verdict_for(label)
