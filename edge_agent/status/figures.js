@@ -7,7 +7,7 @@ const LINK_STATES = {
   untried: ["Not asked yet", "plain"],
   up: ["Answered", "good"],
   failing: ["Failed", "bad"],
-  down: ["Down", "bad"],
+  down: ["Down, tried", "bad"],
 };
 
 function showSamples({ samples, source, errors, dropped_frames, dropped_results }) {
@@ -21,16 +21,17 @@ function showSamples({ samples, source, errors, dropped_frames, dropped_results 
   ]));
 }
 
-function showLink({ link, unmatched_labels, fallbacks }) {
+function showLink({ link, unmatched_labels, fallbacks, fallback_reasons }) {
   const [state, tone] = link ? LINK_STATES[link.state] : ["Not used", "plain"];
   const hasAge = link && link.age_s !== null;
   say("link", hasAge ? `${state} ${duration(link.age_s)} ago` : state, tone);
   const strangers = Object.keys(unmatched_labels).slice(0, 3).map((name) => `“${name}”`);
+  const unanswered = fallbacks - (fallback_reasons.budget ?? 0);
   say("link-note", !link ? "The device answers everything." : listed([
     link.state === "up" && `An answer takes ${whole(1000 * link.round_trip_s)}\u00a0ms.`,
     link.retry_in_s ? `It may be tried again in ${duration(Math.ceil(link.retry_in_s))}.`
       : link.state !== "up" && "It is tried when a sample needs it.",
-    fallbacks && `${plural(fallbacks, "question")} went unanswered.`,
+    unanswered && `${plural(unanswered, "question")} went unanswered.`,
     strangers.length && `It gave names that the model lacks: ${listed(strangers, ", ")}.`,
   ]));
 }
@@ -45,6 +46,7 @@ function showBudget({ budget, kept_local_by_budget: kept }) {
       ? `It has used ${amount(used / 1e6)} of ${amount(cap / 1e6)}\u00a0MB per ${period}.`
       : `It has used ${whole(used)} of ${plural(cap, "question")} per ${period}.`)),
     `The cap holds, and has kept ${plural(kept, "sample")} local.`,
+    wait && budget.some((cap) => cap.period === "month") && "A month's cap is spread over its days.",
     wait && `Asking resumes in ${duration(wait)}.`,
   ]));
 }

@@ -1,6 +1,6 @@
 // Past answers: the list of them, a closer look at one, and a person's corrections.
 
-const PAGE_SIZE = 12;
+const PAGE_SIZE = matchMedia("(max-width: 30rem)").matches ? 6 : 12;
 const MAX_LISTED = 96;
 const MAX_CHOICES = 6;
 const MAX_PASSED = 80;
