@@ -2,7 +2,8 @@
 
 const PAGE_SIZE = matchMedia("(max-width: 30rem)").matches ? 6 : 12;
 const MAX_LISTED = 96;
-const MAX_CHOICES = 6;
+const CHOICE_KEYS = [..."1234567890ab"];
+const CHOICES_AMONG_MANY = 6;
 const MAX_PASSED = 80;
 const DECIDERS = {
   local: ["device", "plain", "The device answered"],
@@ -77,12 +78,17 @@ class Editor {
   /** The others are sorted, so that a class keeps its key while the same ones are in use. */
   offerChoices() {
     const { label, was, local_label } = this.sample;
-    const likeliest = classes.length > 9 ? [was, local_label, ...classes.slice(0, MAX_CHOICES)] : classes;
-    const names = [...new Set([label, ...likeliest])].filter(Boolean).slice(0, 9).sort();
+    const likeliest = classes.length <= CHOICE_KEYS.length ? classes
+      : [was, local_label, ...classes.slice(0, CHOICES_AMONG_MANY)];
+    const names = [...new Set([label, ...likeliest])].filter(Boolean).slice(0, CHOICE_KEYS.length).sort();
+    // A class that is called “3” must not be answered with the key 4.
+    const freeKeys = CHOICE_KEYS.filter((key) => !names.includes(key));
     const hadFocus = this.part(".choices").contains(document.activeElement);
-    this.part(".choices").replaceChildren(...(label ? names : []).map((name, index) => {
+    this.part(".choices").replaceChildren(...(label ? names : []).map((name) => {
       const [className, text] = name === label ? ["primary", `Yes: ${name}`] : ["", name];
-      const button = element("button", className, text, element("kbd", "", String(index + 1)));
+      const key = CHOICE_KEYS.includes(name) ? name : freeKeys.shift();
+      const button = element("button", className, text, element("kbd", "", key));
+      button.setAttribute("aria-keyshortcuts", key);
       button.addEventListener("click", () => this.answer(name));
       return button;
     }));
@@ -136,7 +142,7 @@ class Editor {
   press(key) {
     if (key === "u") this.undo();
     else if (key === "y") this.answer(this.sample?.label);
-    else if (this.sample) this.part(".choices").children[key - 1]?.click();
+    else if (CHOICE_KEYS.includes(key)) this.part(`[aria-keyshortcuts="${key}"]`)?.click();
   }
 }
 
