@@ -38,7 +38,7 @@ from edge_agent.pipeline.reporter import Reporter
 from edge_agent.pipeline.router import Router
 from edge_agent.pipeline.study import Study
 from edge_agent.pipeline.upkeep import Upkeep
-from edge_agent.records import Alert, Entry, Result, Sample
+from edge_agent.records import Entry, Result, Sample
 from edge_agent.sources import Source, open_source
 from edge_agent.sources.caller import SampleInput, to_sample
 from edge_agent.status.ledger import Ledger
@@ -250,17 +250,18 @@ class Agent:
         saving.callback(archive.close)
         if settings.listen or settings.state_dir or settings.source is None:
             self.add_output(archive.chronicle)
-        self.reporter = Reporter(str(settings.model), self._router, budget, archive.chronicle)
+        # A source with an end is quiet only while it waits for the agent.
+        quiet_s = math.inf if self._source and self._source.length else max_gap_s
+        lookout = Lookout(self._router, archive.chronicle.history, quiet_s)
+        self.reporter = Reporter(
+            str(settings.model), self._router, budget, archive.chronicle, lookout
+        )
         if settings.state_dir:
             saving.enter_context(answering(settings.state_dir, self.reporter.status))
         if settings.listen:
             from edge_agent.status.web import open_page
 
             saving.callback(open_page(settings, self.reporter.status, archive.corrections).close)
-        # A source with an end is quiet only while it waits for the agent.
-        lookout = Lookout(
-            self._router, math.inf if self._source and self._source.length else max_gap_s
-        )
         self._upkeep = Upkeep(
             decider,
             answers,
@@ -282,9 +283,7 @@ class Agent:
             settings, classifier, claim, binary=costs.binary, live=self.live
         ):
             self.add_output(output)
-        for event in archive.start(self._fail):
-            if isinstance(event, Alert):
-                lookout.alerts.resume(event)
+        lookout.resume(archive.start(self._fail))
 
     def _take(
         self, content: SampleInput, id: str | None, live: bool, waiter: Callable[[Result], None]

@@ -56,8 +56,10 @@ class Corrections:
         results = [*self.entries("newest", CANDIDATES), *self._chronicle.results(False)]
         in_use = Counter(result.label for result in results if result.label).most_common()
         corrected = [verdict.label for verdict in student.corrected.values()] if student else []
-        names = [*task.positive_names, *corrected[::-1], *dict(in_use), *task.labels]
-        return [*dict.fromkeys(names)]
+        # A long list of positive classes must not push those in use off the page's buttons.
+        named, used = task.positive_names, [*corrected[::-1], *dict(in_use)]
+        names = [*named, *used] if len(named) <= 3 else [*used, *named]
+        return [*dict.fromkeys([*names, *task.labels])]
 
     def correct(self, id: str, label: str | None, entry: int | None = None) -> Entry:
         verdict = None if label is None else self._model.task.verdict_for(label)

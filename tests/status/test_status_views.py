@@ -1,7 +1,9 @@
 import json
+import os
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -14,8 +16,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from edge_agent import Agent, ConfigError
 from edge_agent.cli import main
 from edge_agent.outputs import recent
-from edge_agent.system.acceptor import MAX_CONNECTIONS
+from edge_agent.pipeline import archive
+from edge_agent.status import listener
+from support.agents import picture
+from support.mock_server import MockServer, refusing_url, reply
 from support.outcomes import classify_clothes, outcome
+from support.sampling import picture as jpeg
+from support.waiting import wait_until
 
 
 def status_command(capsys, *arguments):
@@ -54,7 +61,8 @@ def test_every_view_gives_the_same_figures(listening, coat_server, tmp_path, cap
     assert metrics["samples_total",] == 120
     assert metrics["answers_total", "server"] == offloads
     assert metrics["budget_left", "day", "offloads"] == 1000 - offloads
-    assert metrics["link_state", "up"] == 1
+    assert metrics["link_state", "up"] == metrics["source_up",] == 1
+    assert served["problems"] == [] and metrics["problems",] == 0
     assert metrics["cost", "agent", "high"] == served["cost"]["so_far"]["high"]
     assert not any(word in str(metrics) for word in ("coat", "draw-"))
     text = status_command(capsys, "--state-dir", folder)[1]
@@ -110,7 +118,7 @@ def test_a_folder_without_a_status_is_explained(tmp_path, capsys):
 def test_a_token_guards_every_path(listening, monkeypatch, caplog):
     monkeypatch.setenv("EDGE_TOKEN", "s3cret")
     _, url = listening()
-    for path in ("/", "/status", "/metrics"):
+    for path in ("/", "/status", "/metrics", "/history", "/labels"):
         assert requests.get(url + path).status_code == 401
         assert requests.get(url + path, headers={"Authorization": "Bearer no"}).status_code == 401
         reply = requests.get(url + path, headers={"Authorization": "Bearer s3cret", "Host": "pi"})
@@ -160,7 +168,7 @@ def test_unusable_addresses_are_refused(listening):
 def test_slow_clients_stall_nothing(listening):
     agent, url = listening()
     with ExitStack() as clients:
-        for _ in range(3 * MAX_CONNECTIONS):
+        for _ in range(3 * listener.MAX_CONNECTIONS):
             client = socket.create_connection(("127.0.0.1", urlsplit(url).port))
             clients.enter_context(client).sendall(b"GET /status HT")
         classify_clothes(agent, 3)
@@ -170,6 +178,166 @@ def test_slow_clients_stall_nothing(listening):
     agent.close()
     with pytest.raises(requests.ConnectionError):
         requests.get(url)
+
+
+@pytest.mark.parametrize(
+    "start", [b"", b"GET /sta", b"POST /corrections HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"]
+)
+def test_a_request_that_never_ends_is_cut_off_quietly(listening, monkeypatch, caplog, start):
+    monkeypatch.setattr(listener, "PATIENCE_S", 0.1)
+    agent, url = listening()
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60) as client:
+        client.sendall(start)
+        assert client.recv(100) == b""
+    agent.close()
+    assert "ERROR" not in caplog.text
+
+
+def test_without_listen_no_web_library_is_loaded():
+    script = (
+        "import sys, edge_agent, edge_agent.commands.check; "
+        "edge_agent.Agent(model='fashion-small', policy='always-local').status(); "
+        "assert not {'starlette', 'uvicorn', 'anyio', 'prometheus_client'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_lost_results_are_a_problem_in_every_view(listening, tmp_path, capsys):
+    agent, url = listening(output="/dev/full", state_dir=tmp_path)
+    agent.classify(picture())
+    (problem,) = requests.get(f"{url}/status").json()["problems"]
+    assert problem["problem"] == "results" and "No space left" in problem["message"]
+    metrics = series(url)
+    assert metrics["problems",] == 1 and metrics["problem_age_seconds", "results"] >= 0
+    assert problem["message"] in status_command(capsys, "--state-dir", tmp_path)[1]
+
+
+def test_a_piped_camera_loses_nothing_to_fps_and_is_missed_when_it_stalls(
+    listening, hasty_camera_watch, tmp_path
+):
+    os.mkfifo(pipe := tmp_path / "camera")
+    agent, url = listening(source=str(pipe), fps=5)
+    threading.Thread(target=agent.run).start()
+    with pipe.open("wb", buffering=0) as camera:
+        camera.write(jpeg() * 20)
+        wait_until(lambda: agent.status()["samples"] and agent.status()["problems"])
+        status = agent.status()
+        assert series(url)["source_up",] == 0
+    assert status["samples"] < 20 and status["dropped_frames"] == 0
+    assert status["source"]["state"] == "down" and str(pipe) in status["source"]["problem"]
+
+
+def test_the_links_state_is_as_old_as_the_last_exchange(listening):
+    with MockServer() as server:
+        agent, _ = listening(server=server.url, policy="always-offload", deadline=60)
+        assert agent.status()["link"]["age_s"] is None
+        for respond, state in [(reply(), "up"), *[(reply(status=500), "failing")] * 2]:
+            server.respond = respond
+            agent.classify(picture())
+            status = agent.status()
+            assert (status["link"]["state"], status["link"]["age_s"]) == (state, 0)
+            assert [each["problem"] for each in status["problems"]] == ["link"] * (state != "up")
+            wait_until(lambda: agent.status()["link"]["age_s"] > 0)
+
+
+@pytest.mark.parametrize(("cap", "period_s"), [("3/hour", 3600), ("12kB/day", 86_400)])
+def test_a_spent_budget_says_what_it_kept_local_and_when_it_resumes(
+    listening, coat_server, cap, period_s
+):
+    agent, _ = listening(server=coat_server, policy="always-offload", budget=cap)
+    assert agent.status()["budget"][0]["resumes_in_s"] == 0
+    kept = sum(result.reason == "budget" for result in classify_clothes(agent, 20))
+    status = agent.status()
+    assert status["kept_local_by_budget"] == kept > 0 and status["problems"] == []
+    assert status["budget"][0]["resumes_in_s"] == pytest.approx(period_s, rel=0.05)
+
+
+def test_waiting_samples_are_shown_and_only_new_drops_are_a_problem(
+    listening, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(archive, "TICK_S", 0.02)
+    options = {"policy": "always-offload", "state_dir": tmp_path, "deadline": 60}
+    with refusing_url() as nowhere:
+        agent, url = listening(server=nowhere, **options)
+        classify_clothes(agent, 2)
+        assert series(url)["waiting_samples",] == 2
+        agent.close()
+    with MockServer(reply({"label": "coat"}), script=[reply(status=400)]) as server:
+        agent, url = listening(server=server.url, **options)
+        wait_until(lambda: agent.status()["waiting"] == 0)
+        metrics = series(url)
+        assert metrics["late_answers_total",] == metrics["dropped_waiting_total",] == 1
+        assert [each["problem"] for each in agent.status()["problems"]] == ["waiting"]
+        text = status_command(capsys, "--state-dir", tmp_path)[1]
+        assert "1 answered late, at a cost of 0.1; 1 dropped" in text
+        agent.close()
+        assert listening(server=server.url, **options)[0].status()["problems"] == []
+
+
+def test_a_history_that_cannot_be_written_is_a_problem(listening, tmp_path):
+    (tmp_path / "history.sqlite").mkdir()
+    (problem,) = listening(state_dir=tmp_path)[0].status()["problems"]
+    assert problem["problem"] == "history" and "history.sqlite" in problem["message"]
+
+
+def test_a_program_corrects_and_undoes_and_is_told_its_mistakes(listening):
+    agent, url = listening(learn=True)
+    first = agent.classify(picture(), "a").label
+    other = {"coat": "other", "other": "coat"}[first]
+
+    def post(body):  # With the content type that `curl -d` gives.
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        reply = requests.post(f"{url}/corrections", body, headers=headers)
+        return reply.status_code, reply.json()
+
+    code, entry = post(json.dumps({"id": "a", "label": other}))
+    assert (code, entry["label"], entry["was"], entry["decided_by"]) == (
+        200,
+        other,
+        first,
+        "person",
+    )
+    assert requests.get(f"{url}/history").json() == [entry]
+    assert (
+        post(json.dumps({"id": "a", "label": None, "entry": entry["entry"]}))[1]["label"] == first
+    )
+    for body, expected in [
+        ('{"id": "b", "label": "coat"}', 404),
+        ('{"id": "a", "label": ""}', 400),
+        ('{"id": "a"}', 400),
+        ('{"id": "a", "label": "coat", "entry": 99999999999999999999}', 400),
+        ("id=a&label=coat", 400),
+        (b'{"id": "\xff", "label": "coat"}', 400),
+    ]:
+        code, refusal = post(body)
+        assert code == expected and refusal["error"]
+    assert requests.get(f"{url}/history?limit=-1").status_code == 400
+    assert requests.get(f"{url}/corrections").status_code == 405
+
+
+def test_a_correction_needs_the_token_and_the_pages_own_origin(listening, monkeypatch):
+    agent, url = listening()
+    agent.classify(picture(), "a")
+
+    def post(headers):
+        body = {"id": "a", "label": "coat"}
+        return requests.post(f"{url}/corrections", json=body, headers=headers).status_code
+
+    for headers in (
+        {"Origin": "http://site.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Content-Type": "text/plain"},
+        {"Host": "site.example", "Origin": "http://site.example", "Sec-Fetch-Site": "same-origin"},
+    ):
+        assert post(headers) == 403
+    assert agent.history() == [] and post({"Origin": url}) == 200
+
+    monkeypatch.setenv("EDGE_PAGE_TOKEN", "s3cret")
+    agent, url = listening()
+    agent.classify(picture(), "a")
+    assert post({}) == 401 and post({"Authorization": "Bearer s3cret"}) == 200
 
 
 def test_pictures_are_held_within_a_bound_and_shrunk_only_on_request():
