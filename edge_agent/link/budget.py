@@ -181,12 +181,15 @@ class Budget:
             meter.usage.lease = 0
         self.offloads_sent = 0
         self.bytes_sent = 0
+        self._latest_offload_bytes = 0
+        """What the latest offload had to set aside, which tells whether the next would fit."""
 
     def claim(self, offloads: int, size_bytes: int) -> bool:
         """Spend this much if every cap allows it."""
         with self._claiming:
             with self._lock:
                 wants = self._amounts(offloads, size_bytes)
+                self._latest_offload_bytes = size_bytes if offloads else self._latest_offload_bytes
             if not self._grant(wants):
                 return False
             self.correct(offloads, size_bytes)
@@ -232,12 +235,9 @@ class Budget:
         with self._lock:
             return all(meter.spare(self._clock.now_s()) > 0 for meter in self._advanced())
 
-    offload_claim_bytes = 0
-    """What the latest offload had to set aside, which tells whether the next would fit."""
-
     def status(self) -> list[CapStatus]:
         with self._lock:
-            usual = self._amounts(1, self.offload_claim_bytes)
+            usual = self._amounts(1, self._latest_offload_bytes)
             return [meter.status(self._clock.now_s(), amount) for meter, amount in usual]
 
     def save(self, *, final: bool) -> None:

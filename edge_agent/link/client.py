@@ -185,8 +185,6 @@ class Client:
         )
         max_reply_bytes = self._dialect.max_reply_bytes if offloads else MAX_INFO_BYTES
         max_bytes = _metered(sent_bytes + allowance_bytes) + handshake_bytes
-        if offloads:
-            self._budget.offload_claim_bytes = max_bytes
         if not self._budget.claim(offloads, max_bytes):
             raise LinkError("budget", "the budget is spent")
         connections_before = transport.connections_made

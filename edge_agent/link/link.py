@@ -85,6 +85,7 @@ class Link:
         self._last_error: LinkError | None = None
         self._warn = WarnOnce(__name__, COMPLAINT_INTERVAL_S)
         self._round_trip_s: float | None = None
+        self._heard_at_s: float | None = None
         self.answers = 0
         threading.Thread(target=self._enforce_deadlines, name="deadlines", daemon=True).start()
 
@@ -156,10 +157,7 @@ class Link:
         for worker in self._workers:
             worker.jobs.put(None)
 
-    _last_news: tuple[object, float | None] = ((None, 0), None)
-
     def status(self) -> LinkStatus:
-        """Each exchange is dated when this first sees its trace, so call it every second."""
         state: Literal["untried", "up", "failing", "down"]
         with self._changed:
             retry_in_s = max(0.0, self._breaker.retry_at_s - time.monotonic())
@@ -170,9 +168,7 @@ class Link:
             else:
                 state = "untried" if self._round_trip_s is None else "up"
             problem = str(self._last_error) if self._last_error else None
-            if (news := (self._last_error, self.answers)) != self._last_news[0]:
-                self._last_news = news, time.monotonic()
-            age_s = self._last_news[1] and round(time.monotonic() - self._last_news[1], 1)
+            age_s = self._heard_at_s and round(time.monotonic() - self._heard_at_s, 1)
             in_flight = len(self._jobs)
             return LinkStatus(state, in_flight, self._round_trip_s, retry_in_s, problem, age_s)
 
@@ -257,6 +253,8 @@ class Link:
                 job.worker.transport.cut()
             if not first:
                 return
+            if isinstance(ending, Answer) or (ending and ending.reason not in _LOCAL_REASONS):
+                self._heard_at_s = time.monotonic()
             if isinstance(ending, Answer):
                 self._note_answer(job, ending)
             elif ending is None or ending.reason in _LOCAL_REASONS:

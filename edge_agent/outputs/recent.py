@@ -25,7 +25,7 @@ MAX_TEXT = 300
 _one_at_a_time = threading.Lock()
 
 
-class _Entry(msgspec.Struct):
+class _Entry(msgspec.Struct, eq=False):
     outcome: Outcome
     time: float
     thumbnail: str | None = None
@@ -71,9 +71,8 @@ class Recent(Output):
         entry.outcome = replace(outcome, sample=replace(outcome.sample, squashed=None))
         held_bytes = 0
         for entry in self._held():
-            if (
-                held_bytes := held_bytes + payload_bytes(entry.outcome.sample.payload)
-            ) > MAX_PICTURE_BYTES:
+            held_bytes += payload_bytes(entry.outcome.sample.payload)
+            if held_bytes > MAX_PICTURE_BYTES:
                 entry.drop_picture()
 
     def results(self, with_thumbnails: bool) -> list[RecentResult]:
@@ -89,12 +88,7 @@ class Recent(Output):
         return next((outcome for outcome in outcomes if outcome.result.id == id), None)
 
     def _held(self) -> list[_Entry]:
-        entries = list(self._entries)
-        return (
-            [*{id(e): e for e in entries + list(self._on_page)}.values()]
-            if self._on_page
-            else entries
-        )
+        return [*dict.fromkeys([*self._entries, *self._on_page])]
 
 
 def _thumbnail(picture: Picture, region: Region | None) -> str | None:

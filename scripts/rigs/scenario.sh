@@ -114,7 +114,7 @@ keeps_state() {
     systemctl restart edge-agent
     [[ $(saved_samples) == 4 ]]
     usermod --append --groups edge-agent "$SUDO_USER"
-    runuser -u "$SUDO_USER" -- /usr/local/bin/edge-agent status --json | grep '"live": true'
+    runuser -u "$SUDO_USER" -- /usr/local/bin/edge-agent status --json | grep '"live":true'
     classifies restart.jpg server
     edge-agent correct tls.jpg "a new class"
     runuser -u "$SUDO_USER" -- /usr/local/bin/edge-agent history | grep 'a new class'
