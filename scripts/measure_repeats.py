@@ -14,11 +14,10 @@ from PIL import Image
 
 from edge_agent.config import Settings
 from edge_agent.model.images import decode_picture, open_picture
-from edge_agent.pipeline.gate import Cells, Gate, cells_of
+from edge_agent.pipeline.gate import DETAIL, Cells, Gate, cells_of
 from edge_agent.sources import open_source
 
 WIDTH, HEIGHT, FPS = 640, 480, 10
-MODEL_INPUT = (224, 224)
 NOISE_LEVELS = (2, 6, 16)
 OBJECT_SIZES = (8, 12, 16, 24, 32)
 OBJECTS_PER_SIZE = 10
@@ -39,7 +38,7 @@ class NoisyCamera:
 
 
 def see(frame: bytes) -> Cells:
-    return cells_of(decode_picture(frame, None, lambda _: MODEL_INPUT))
+    return cells_of(decode_picture(frame, None, lambda _: DETAIL))
 
 
 def watch(camera: NoisyCamera, view: Image.Image, frames: int) -> tuple[Gate[bool], int]:

@@ -87,6 +87,11 @@ class Decider:
         """Whether so many answers wait behind an offload that a source which can wait should."""
         return self._order.is_half_full
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the frame that `skips_gate` was asked about is likely to be unchanged."""
+        return self._gate.is_quiet
+
     def skips_gate(self) -> bool:
         """Whether the next frame should go straight to the model. Ask once for each."""
         with self._lock:

@@ -13,6 +13,8 @@ Cells: TypeAlias = NDArray[np.float32]
 """The brightness and two colour differences of each cell of a fine grid, then of a coarse one."""
 
 GRID = (80, 60)
+DETAIL = (2 * GRID[0], 2 * GRID[1])
+"""The pixels that a JPEG should give the grid. With fewer, its cells would be too uneven."""
 BLOCK_CELLS = 10
 """The side of a coarse cell, in fine ones."""
 MAX_EXPOSURE_CHANGE = 1.25
@@ -35,7 +37,15 @@ _BRIGHTNESS, _COARSE_BRIGHTNESS = slice(0, None, 3), slice(_FINE_CELLS, None, 3)
 
 
 def cells_of(picture: Image.Image, region: Region | None = None) -> Cells:
-    """Averaging over each cell removes most of the sensor's noise."""
+    """Averaging over each cell removes most of the sensor's noise.
+
+    Halving first, as a JPEG's decoder does, gives much the same cells at any size of decode.
+    """
+    left, top, right, bottom = region or (0, 0, 1, 1)
+    across, down = (right - left) / DETAIL[0], (bottom - top) / DETAIL[1]
+    # The limit is under 2, so that rounding never makes the decoder go further than this does.
+    while min(across * picture.width, down * picture.height) > 1.95:
+        picture = picture.reduce(2)
     fine = picture.resize(GRID, Image.Resampling.BOX, region and region_box(region, picture.size))
     fine = fine.convert("YCbCr")
     levels = fine.tobytes() + fine.reduce(BLOCK_CELLS).tobytes()
@@ -78,6 +88,15 @@ class Gate(Generic[Answer]):
         self._steps = self._changed_frames = 0
         self._flicker = np.zeros(_ALL_CELLS, np.float32)
         self._tolerance = self._flicker + MIN_TOLERANCE
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether either of the two frames before the one last asked about was unchanged.
+
+        Colours can differ a little with the size of a decode. If one change were enough to switch
+        the size, each switch could cause the next.
+        """
+        return self._changed_frames <= 2
 
     def lets_through(self) -> bool:
         """Whether to spare this frame the comparison, as most are while every one has changed."""

@@ -14,7 +14,7 @@ from edge_agent.model.fit import ImageFit
 from edge_agent.model.images import Size, decode_picture
 from edge_agent.pipeline.decider import Decider, Look, Offload
 from edge_agent.pipeline.delivery import Delivery
-from edge_agent.pipeline.gate import GRID, Scene, cells_of
+from edge_agent.pipeline.gate import DETAIL, GRID, Scene, cells_of
 from edge_agent.pipeline.local_model import LocalModel, Observation
 from edge_agent.pipeline.study import Study
 from edge_agent.records import Outcome, Row, Sample
@@ -41,9 +41,12 @@ class Router:
         if self.decider.skips_gate():
             self.route(model.revise([model.observe(sample)])[0], live=live)
             return
+        # In a busy scene one decode serves both. In a quiet one the model seldom needs its share.
+        is_encoded = isinstance(frame, bytes)
+        is_glance = is_encoded and self.decider.is_quiet
+        needed = partial(_needed_size, fit, is_encoded, is_glance)
         try:
-            # One decode serves both, or a busy scene would cost half as much again.
-            decoded = decode_picture(frame, fit.region, partial(_needed_size, fit))
+            decoded = decode_picture(frame, fit.region, needed)
         except SampleError as error:
             self.route(Observation(replace(sample, payload=None, error=str(error))), live=live)
             return
@@ -51,7 +54,9 @@ class Router:
         if isinstance(step, list):
             self.delivery.send(step)
             return
-        (seen,) = model.revise([model.observe(replace(sample, payload=decoded))])
+        (seen,) = model.revise(
+            [model.observe(sample if is_glance else replace(sample, payload=decoded))]
+        )
         if seen.reading:
             seen = replace(seen, sample=replace(seen.sample, payload=frame))
         self.route(seen, step, live=live)
@@ -87,8 +92,11 @@ class Router:
         self.delivery.write_in_background()
 
 
-def _needed_size(fit: ImageFit, size: Size) -> Size:
-    """What serves the model, enlarged evenly if that would be too coarse for the gate."""
-    width, height = fit.scaled(size)
+def _needed_size(fit: ImageFit, is_encoded: bool, is_glance: bool, size: Size) -> Size:
+    """What serves the gate and, unless this is only a glance, the model."""
+    width, height = DETAIL if is_glance else fit.scaled(size)
+    if is_encoded:
+        return max(width, DETAIL[0]), max(height, DETAIL[1])
+    # A raw frame gets just this size, so it must keep the proportions that the model wants.
     factor = max(GRID[0] / width, GRID[1] / height, 1)
     return round(width * factor), round(height * factor)

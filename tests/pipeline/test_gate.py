@@ -5,8 +5,8 @@ import pytest
 from matplotlib.cbook import get_sample_data
 from PIL import Image
 
-from edge_agent.model.images import open_picture
-from edge_agent.pipeline.gate import Gate, cells_of
+from edge_agent.model.images import decode_picture, open_picture
+from edge_agent.pipeline.gate import DETAIL, MIN_TOLERANCE, Gate, cells_of
 
 with get_sample_data("grace_hopper.jpg") as file:
     VIEW = np.asarray(Image.open(file).resize((320, 240)), np.float32)
@@ -109,3 +109,23 @@ def test_colour_counts_and_only_within_the_region():
     camera = Camera(region=(0.5, 0, 1, 1))
     assert camera.show(red) is not camera.show(green)
     assert camera.show(VIEW) is camera.show(with_spot(VIEW, 50, 50, side=40))
+
+
+@pytest.mark.parametrize("size", [(640, 480), (1277, 961), (1920, 1080)])
+@pytest.mark.parametrize("region", [None, (0.21, 0.1, 0.88, 0.77)])
+def test_a_jpeg_shows_the_same_scene_at_any_size_of_decode(size, region):
+    Image.fromarray(np.uint8(VIEW)).resize(size).save(file := io.BytesIO(), "JPEG")
+    small, large = (
+        decode_picture(file.getvalue(), region, needed) for needed in (lambda _: DETAIL, None)
+    )
+    assert small.width <= large.width / 2
+    assert abs(cells_of(small, region) - cells_of(large, region)).max() <= MIN_TOLERANCE / 2
+
+
+def test_it_is_quiet_until_two_frames_in_a_row_have_changed():
+    camera, quiet = Camera(), []
+    for shift in [0, 0, 0, 9, 9, 18, 27, 36, 36, 36]:
+        camera.gate.lets_through()
+        quiet.append(camera.gate.is_quiet)
+        camera.show(np.roll(VIEW, shift, axis=1))
+    assert quiet == [True] * 7 + [False, False, True]
