@@ -7,7 +7,7 @@ depend on the evidence alone, as the choice to ask does, so that choice does not
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -47,30 +47,36 @@ FADING = 0.99
 USUAL_SLIP_RATE, SLIP_PRIOR_ANSWERS, MAX_SLIP_RATE = 0.01, 10, 0.25
 
 
-def evidence(
-    scores: Scores, by_class: Floats, model: Floats, counts: Floats, answers: int
-) -> Floats:
+class Tally(NamedTuple):
+    """What the numbers of answers by class say, whatever the sample."""
+
+    log_shares: Floats
+    new_class_chance: float
+    """Good and Turing's estimate: the share of the answers that are their class's only one."""
+
+    @classmethod
+    def of(cls, counts: Floats) -> Self:
+        new = (float(counts[counts < 1.5].sum()) + 1) / (float(counts.sum()) + FIRST_ANSWERS)
+        return cls(np.log(counts / counts.mean() + 0.01), new)
+
+
+def evidence(scores: Scores, by_class: Floats, model: Floats, tally: Tally, answers: int) -> Floats:
     """Per sample and candidate, one number for each weight.
 
-    `by_class` and `counts` have a column for each class with answers, and `model` has two more: for
-    the best class without an answer, and for the rest.
+    `by_class` has a column for each class with answers, and `model` has two more: for the best
+    class without an answer, and for the rest.
     """
     found = np.zeros((*model.shape, len(_PRIOR)), np.float32)
     known, others = found[:, :-2], found[:, -2:]
     found[..., 0] = np.log(model)
-    known[..., 1] = lead = by_class - by_class.mean(axis=1, keepdims=True)
+    known[..., 1] = lead = by_class - by_class.sum(axis=1, keepdims=True) / by_class.shape[1]
     known[..., 2] = lead * np.log(answers / 100)
     known[..., 3] = lead / np.sqrt(scores.variance)[:, None]
-    known[..., 4] = np.log(counts / counts.mean() + 0.01)
-    new = new_class_chance(counts)
+    known[..., 4] = tally.log_shares
+    new = tally.new_class_chance
     others[..., 5:] = 1, 0, math.log(new / (1 - new)), 0
     others[..., 6], others[:, 1, 8] = scores.novelty[:, None], 1
     return found
-
-
-def new_class_chance(counts: Floats) -> float:
-    """Good and Turing's estimate: the share of the answers that are their class's only one."""
-    return (float(counts[counts < 1.5].sum()) + 1) / (float(counts.sum()) + FIRST_ANSWERS)
 
 
 def _no_forecasts(*shape: int) -> Floats:

@@ -96,7 +96,7 @@ class Head:
         white, variance = self._whiten(likeness)
         novelty = np.log(variance * self._precisions[nearest]) * (count > 1)
         by_key = white @ self._white_targets[: len(self.keys), :count].T
-        return Scores(by_key, variance, novelty.clip(-MAX_NOVELTY, MAX_NOVELTY))
+        return Scores(by_key, variance, np.minimum(np.maximum(novelty, -MAX_NOVELTY), MAX_NOVELTY))
 
     def extended(self, samples: Features, answers: Sequence[Answer]) -> Self:
         """This head with more answers. Only the longest head may be extended."""

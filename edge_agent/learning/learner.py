@@ -15,8 +15,8 @@ from edge_agent.learning.calibration import (
     MODELS_VOTE,
     NEW_CLASS_ODDS,
     Calibration,
+    Tally,
     evidence,
-    new_class_chance,
 )
 from edge_agent.learning.head import Answer, Head, Key, Scores, blank
 from edge_agent.learning.metric import Features, Floats, Metric
@@ -73,6 +73,22 @@ class Forecast(NamedTuple):
     """The chance that the server's answer is wrong."""
 
 
+class _Census(NamedTuple):
+    """The part of a forecast that only a new answer changes."""
+
+    totals: Floats
+    """The head's own array, which each new head replaces."""
+    columns: NDArray[np.intp]
+    candidates: list[Key]
+    places: NDArray[np.intp]
+    """Each candidate's place among the model's classes or else -1, and then -1 twice."""
+    shares: Floats
+    variety: float
+    """The chance that two answers differ."""
+    tally: Tally
+    strangers: float
+
+
 class Learner:
     """Learns which of `classes`, or which other key of the same type, a sample belongs to.
 
@@ -100,6 +116,7 @@ class Learner:
         self._learning = threading.Lock()
         self.knowledge = Knowledge(Head(Metric.even(view_sizes), blank(shape, dtype)))
         self.traffic = curiosity.Traffic()
+        self._census: _Census | None = None
 
     def forecast(self, samples: Features, model: Floats) -> Forecast | None:
         """`model` has the model's probability of each class. Before any answer this gives None."""
@@ -107,18 +124,16 @@ class Learner:
         head, calibration = known.head, known.calibration
         if not head.answers:
             return None
-        columns = self._columns(head)
-        candidates = [head.keys[column] for column in columns]
-        counts = head.totals[columns]
-        shares = counts / counts.sum()
+        census = self._census
+        if census is None or census.totals is not head.totals:
+            census = self._census = self._counted(head)
 
         # The extra column serves every class that the model lacks.
         others = np.zeros((len(model), len(self._classes) + 1), np.float32)
         others[:, :-1] = model
         others += np.maximum(1 - others.sum(axis=1, keepdims=True), ROUNDED_AWAY) / model.shape[1]
-        places = [self._places.get(key, -1) for key in candidates]
-        prior = others[:, [*places, -1, -1]]
-        others[:, [*places, -1]] = 0
+        prior = others[:, census.places]
+        others[:, census.places] = 0
         best = np.arange(len(others)), others.argmax(axis=1)
         prior[:, -2], others[best] = others[best] + 1e-9, 0
         prior[:, -1] = others.sum(axis=1) + UNLISTED_CLASSES / (1 + known.answers)
@@ -127,8 +142,8 @@ class Learner:
         # Noise is most of a small variance, and would hide a change in the rest.
         # Threads that race here lose a few samples from a running mean, which does no harm.
         traffic = self.traffic = self.traffic.after(scores.variance - 0.8 * head.metric.noise)
-        found = evidence(scores, scores.by_key[:, columns], prior, counts, known.answers)
-        strangers = curiosity.strangers(counts, self._expected)
+        by_class, strangers = scores.by_key[:, census.columns], census.strangers
+        found = evidence(scores, by_class, prior, census.tally, known.answers)
         if self._has_models_sides:
             # A side may be rare, so a long wait for it is no reason to doubt the model's word.
             found[:, -2:, NEW_CLASS_ODDS], strangers = 0, strangers * SIDE_UNSEEN
@@ -139,13 +154,13 @@ class Learner:
         others[best] = chances[:, -2]
         noise = head.metric.noise
         # An answer teaches little if its class will not come again.
-        repeats = 1 - new_class_chance(counts)
+        repeats = 1 - census.tally.new_class_chance
         lesson_rates = curiosity.lesson_rates(scores.novelty, noise, traffic, known.answers)
         return Forecast(
-            candidates=candidates,
+            candidates=census.candidates,
             evidence=found,
             chances=chances,
-            shares=np.append(shares, np.zeros(2, np.float32)),
+            shares=census.shares,
             best_others=best[1],
             other_chances=others[:, :-1],
             head_keys=head.keys,
@@ -154,7 +169,7 @@ class Learner:
             * (curiosity.LESSON_FOR_OWN_CLASSES if self._expected else repeats),
             first_lessons=curiosity.first_lessons(scores.novelty, known.answers),
             audit_rates=curiosity.audit_rates(scores.novelty, strangers, traffic),
-            server_error=calibration.slip_rate * float(1 - shares @ shares),
+            server_error=calibration.slip_rate * census.variety,
         )
 
     def learn(
@@ -214,6 +229,21 @@ class Learner:
             head.keys[columns[best[p]]] == memory.main_key(head.answers[p]) for p in known.examples
         ]
         return sum(right) / len(right)
+
+    def _counted(self, head: Head) -> _Census:
+        columns = self._columns(head)
+        candidates, counts = [head.keys[column] for column in columns], head.totals[columns]
+        shares = counts / counts.sum()
+        return _Census(
+            totals=head.totals,
+            columns=np.array(columns, np.intp),
+            candidates=candidates,
+            places=np.array([*(self._places.get(key, -1) for key in candidates), -1, -1]),
+            shares=np.append(shares, np.zeros(2, np.float32)),
+            variety=float(1 - shares @ shares),
+            tally=Tally.of(counts),
+            strangers=curiosity.strangers(counts, self._expected),
+        )
 
     def _columns(self, head: Head) -> list[int]:
         kind = type(self._classes[0])

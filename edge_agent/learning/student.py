@@ -1,6 +1,7 @@
 """The learner in the task's own terms: readings out, and the server's replies in."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,7 @@ class Student:
         self, forecast: Forecast, plain: Sequence[Reading], probabilities: Floats
     ) -> list[Reading]:
         keys = [*forecast.candidates, *self._classes]
-        chances = np.hstack([forecast.chances[:, :-2], forecast.other_chances])
+        chances = np.concatenate([forecast.chances[:, :-2], forecast.other_chances], axis=1)
         if self._task.binary:
             sides = np.array([k if self._by_side else self._task.is_positive(str(k)) for k in keys])
             chance = chances @ sides.astype(np.float32) / (chances.sum(axis=1) + 1e-30)
@@ -103,9 +104,9 @@ class Student:
                 for side in (False, True)
             )
         else:
-            if listed := set(self._task.server_classes):
+            if listed := self._task.server_classes:
                 # The model's other classes are not the task's, so they are never the answer.
-                chances[:, len(forecast.candidates) :] *= [key in listed for key in self._classes]
+                chances[:, len(forecast.candidates) :] *= _among(self._task.labels, listed)
             chance = chances.max(axis=1)
             doubt, negatives = 1 - chance, _likeliest(keys, chances)
             positives = negatives
@@ -134,7 +135,9 @@ class Student:
         if not columns:
             return own
         floor = ROUNDED_AWAY / probabilities.shape[1]
-        model = MODEL_WEIGHT * np.log(np.pad(probabilities, ((0, 0), (0, 1))) + floor)
+        model = np.zeros((len(plain), probabilities.shape[1] + 1), probabilities.dtype)
+        model[:, :-1] = probabilities
+        model = MODEL_WEIGHT * np.log(model + floor)
         merits = model[:, [self._places.get(name, -1) for name in columns]]
         merits += HEAD_WEIGHT * forecast.scores.by_key[:, [*columns.values()]]
         return [
@@ -159,6 +162,11 @@ class Student:
         others = sorted(scores.keys() & known.keys() - {verdict.label}, key=lambda n: -scores[n])
         names = [verdict.label, *others[:MAX_RUNNERS_UP]]
         return {name: scores[name] / sum(scores[n] for n in names) for name in names}
+
+
+@lru_cache(4)
+def _among(names: tuple[str, ...], listed: tuple[str, ...]) -> NDArray[np.bool_]:
+    return np.isin(names, listed)
 
 
 def _likeliest(keys: Sequence[Key], chances: NDArray[Any]) -> list[str]:

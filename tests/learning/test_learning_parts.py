@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edge_agent.learning import curiosity, memory
-from edge_agent.learning.calibration import Calibration, evidence
+from edge_agent.learning.calibration import Calibration, Tally, evidence
 from edge_agent.learning.head import MAX_KEYS, Head, Scores
 from edge_agent.learning.metric import TYPICAL_DISTANCE, Metric
 
@@ -98,7 +98,7 @@ def calibrated(rng, *, head_knows, slips=0.0):
     def found(by_head, by_model, strength=0.6):
         scores = Scores(np.eye(3)[[by_head]], np.array([0.1]), np.zeros(1))
         model = np.append(0.1 + 0.7 * np.eye(3)[by_model], [1e-6] * 2)[None]
-        return evidence(scores, scores.by_key * strength, model, 100 * shares[:3], 100)
+        return evidence(scores, scores.by_key * strength, model, Tally.of(100 * shares[:3]), 100)
 
     for truth, guess, slip in rng.integers(3, size=(400, 3)):
         told = np.eye(5, dtype=np.float32)[slip if rng.random() < slips else truth]
