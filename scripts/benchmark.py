@@ -2,7 +2,8 @@
 """Measure edge-agent on this machine, beside the stock recipe and the hardware's floor.
 
 With no arguments it takes a few minutes, on the bundled MobileNetV2 and made-up photographs.
-The video cases need ffmpeg and the `camera` extra, and those over RTSP need mediamtx.
+The video cases need ffmpeg and the `camera` extra, those over RTSP need mediamtx, and the one for
+MQTT needs mosquitto and the `mqtt` extra.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bench import decisions, inputs, learning, machine, process, report
+from bench import decisions, inputs, interfaces, learning, machine, process, report
 from bench.pipeline import LOCAL_ONLY, ROUND_TRIP_S, Pipeline
 from tqdm import tqdm
 
@@ -81,7 +82,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     remote = ["--model", "fashion-small", "--labels", str(labels)]
     with (
         loopback_server([*remote, "--link-delay", str(ROUND_TRIP_S)], token=None) as url,
-        tqdm(total=len(frames) + 8, leave=False, disable=None) as progress,
+        tqdm(total=len(frames) + 10, leave=False, disable=None) as progress,
     ):
 
         def step(value: Any) -> Any:
@@ -105,8 +106,12 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         options, seconds = model | {"server": url}, arguments.seconds
         figures["learning"] = {
             "640 x 480": step(learning.frames_case(options, frames["640 x 480"], scratch, seconds)),
-            "a row": step(learning.rows_case(url, scratch, seconds)),
+            "a row in a table": step(learning.rows_case(url, scratch, seconds, singly=False)),
+            "a row alone": step(learning.rows_case(url, scratch, seconds, singly=True)),
         }
+        figures["interfaces"] = step(
+            interfaces.cases(pipeline, frames["640 x 480"], scratch, seconds)
+        )
         if files:
             figures["agreement"] = pipeline.agreement(files[:MAX_COMPARED])
 

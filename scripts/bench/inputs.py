@@ -59,3 +59,8 @@ def write_table(path: Path, count: int) -> Path:
     with path.open("w") as file:
         file.writelines([header, *itertools.islice(itertools.cycle(rows), count)])
     return path
+
+
+def read_rows(table: Path) -> list[list[float]]:
+    """The model's inputs, which follow an id and a label."""
+    return np.loadtxt(table, delimiter=",", skiprows=1, usecols=range(2, 32)).tolist()

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.inputs import ROW_MODEL, write_folder, write_table
+from bench.inputs import ROW_MODEL, read_rows, write_folder, write_table
 from bench.timing import interleaved
 from edge_agent import Agent
 from edge_agent.formats.wire import Reply
@@ -29,17 +29,23 @@ def frames_case(
     return _case(options | {"source": files[0].parent, "threads": 1}, len(files), samples, scratch)
 
 
-def rows_case(server: str, scratch: Path, seconds: float) -> dict[str, float]:
-    """The same for a row."""
-    count = round(2500 * seconds)
+def rows_case(server: str, scratch: Path, seconds: float, *, singly: bool) -> dict[str, float]:
+    """The same for a row: in a table, or else given `singly` to `Agent.classify`."""
+    count = round((500 if singly else 2500) * seconds)
     table = write_table(scratch / "learning.csv", count)
-    rows = np.loadtxt(table, delimiter=",", skiprows=1, usecols=range(2, 32), max_rows=100)
-    samples = [Sample("", Row(row, (), ())) for row in rows.tolist()]
-    return _case({"model": ROW_MODEL, "server": server, "source": table}, count, samples, scratch)
+    rows, options = read_rows(table), {"model": ROW_MODEL, "server": server}
+    samples = [Sample("", Row(row, (), ())) for row in rows[:100]]
+    if singly:
+        return _case(options, count, samples, scratch, lambda agent: [*map(agent.classify, rows)])
+    return _case(options | {"source": table}, count, samples, scratch)
 
 
 def _case(
-    options: dict[str, Any], count: int, samples: Sequence[Sample], scratch: Path
+    options: dict[str, Any],
+    count: int,
+    samples: Sequence[Sample],
+    scratch: Path,
+    use: Callable[[Agent], object] = Agent.run,
 ) -> dict[str, float]:
     # No link is opened under a budget of 0, and the policy still decides every sample.
     options |= {"budget": "0/day", "cost_offload": 1e6, "output": scratch / "learning.jsonl"}
@@ -50,11 +56,11 @@ def _case(
         answer_ms = _teach(taught.local_model, samples, capacity // 4)
 
     @contextmanager
-    def agent(learn: bool) -> Iterator[Callable[[], None]]:
+    def agent(learn: bool) -> Iterator[Callable[[], object]]:
         with Agent(**options, learn=learn) as running:
             if learn:
                 running.local_model.student.learner = taught.local_model.student.learner
-            yield running.run
+            yield partial(use, running)
         if running.status()["samples"] - running.status()["errors"] != count:
             raise SystemExit(f"the agent did not answer every sample: {running.status()}")
 

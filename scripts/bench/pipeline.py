@@ -40,28 +40,31 @@ class Pipeline:
         options = options | {"learn": False}
         self._options, self._scratch, self._seconds = options, scratch, seconds
         self._settings = load_settings(Settings, options)
+        # No link is opened under a budget of 0, and the policy still decides every row.
+        self.row_options = {"model": ROW_MODEL, "server": options["server"], "budget": "0/day"}
+        self.row_options["learn"] = False
         self._local_model = LocalModel(self._settings)
         fit = self._local_model.classifier.fit
         if fit is None:
             raise SystemExit("give --model a model for images")
-        self._form = ("L" if fit.grey else "RGB", fit.size)
-        self._bare = references.BareModel(read_model_file(self._settings.model)[0])
+        self.form = ("L" if fit.grey else "RGB", fit.size)
+        self.bare = references.BareModel(read_model_file(self._settings.model)[0])
         self._folders = (scratch / f"case-{number}" for number in itertools.count())
 
     def local_case(self, frames: Sequence[bytes]) -> dict[str, Any]:
         def stock(files: Sequence[Path]) -> None:
-            references.stock_loop(self._bare, files, *self._form)
+            references.stock_loop(self.bare, files, *self.form)
 
         trial = write_folder(next(self._folders), frames, len(frames))
         started_s = time.perf_counter()
         stock(trial)
         affordable = self._seconds / (time.perf_counter() - started_s) / ROUNDS / 2
         files = write_folder(next(self._folders), frames, len(frames) * max(round(affordable), 4))
-        floor = partial(references.floor_loop, self._bare, files, *self._form)
+        floor = partial(references.floor_loop, self.bare, files, *self.form)
         contenders = {
             "stock": lambda: nullcontext(partial(stock, files)),
             "floor": lambda: nullcontext(floor),
-            "agent": lambda: self._agent(len(files), source=files[0].parent, **LOCAL_ONLY),
+            "agent": lambda: self.agent(len(files), source=files[0].parent, **LOCAL_ONLY),
         }
         return _described(interleaved(contenders, len(files), ROUNDS), frames, len(files))
 
@@ -78,12 +81,12 @@ class Pipeline:
         files = write_folder(next(self._folders), mix, 10 * round(6 * self._seconds))
         offloaded = {file for file in files if file.read_bytes() == doubtful}
         stock = partial(
-            references.stock_loop, self._bare, files, *self._form, self._settings.server, offloaded
+            references.stock_loop, self.bare, files, *self.form, self._settings.server, offloaded
         )
         rule = {"policy": "fixed", "thresholds": (low + high) / 512, "source": files[0].parent}
         contenders = {
             "stock": lambda: nullcontext(stock),
-            "agent": lambda: self._agent(len(files), len(offloaded), **rule),
+            "agent": lambda: self.agent(len(files), len(offloaded), **rule),
         }
         return _described(interleaved(contenders, len(files), rounds=1), mix, len(files))
 
@@ -93,20 +96,17 @@ class Pipeline:
 
         frames = round(25 * self._seconds)
         given = given or video.film(self._scratch / "filmed.avi", photos, frames)
-        agent = partial(self._agent, base=self._options | {"learn": True}, **LOCAL_ONLY)
-        return dict(video.cases(given, frames, self._scratch, self._bare, self._form, agent))
+        agent = partial(self.agent, base=self._options | {"learn": True}, **LOCAL_ONLY)
+        return dict(video.cases(given, frames, self._scratch, self.bare, self.form, agent))
 
     def rows_case(self) -> dict[str, Timing]:
         count = round(5000 * self._seconds)
         table = write_table(self._scratch / "rows.csv", count)
         bare = references.BareModel(bundled_models()[ROW_MODEL])
         loop = partial(references.bare_rows_loop, bare, table, self._scratch / "bare.jsonl")
-        # No link is opened under a budget of 0, and the policy still decides every row.
-        options = {"model": ROW_MODEL, "server": self._settings.server, "budget": "0/day"}
-        options["learn"] = False
         contenders = {
             "bare": lambda: nullcontext(loop),
-            "agent": lambda: self._agent(count, base=options, source=table, **LOCAL_ONLY),
+            "agent": lambda: self.agent(count, base=self.row_options, source=table, **LOCAL_ONLY),
         }
         return interleaved(contenders, count, ROUNDS)
 
@@ -147,11 +147,11 @@ class Pipeline:
         }
 
     def invoke_ms(self) -> float:
-        pixels = np.zeros((*self._form[1], len(self._form[0])), np.uint8)
+        pixels = np.zeros((*self.form[1], len(self.form[0])), np.uint8)
 
         def invoke_often() -> None:
             for _ in range(20):
-                self._bare.invoke(pixels)
+                self.bare.invoke(pixels)
 
         return interleaved({"": lambda: nullcontext(invoke_often)}, 20, ROUNDS)[""].cpu_ms
 
@@ -163,7 +163,7 @@ class Pipeline:
         """The share of answers that match those for the stock recipe's picture."""
         classifier = self._local_model.classifier
         ours = [classifier.classify_picture(file.read_bytes()).argmax() for file in files]
-        pictures = (references.stock_picture(file, *self._form) for file in files)
+        pictures = (references.stock_picture(file, *self.form) for file in files)
         theirs = [classifier.classify_prepared(picture).argmax() for picture in pictures]
         return float(np.mean(np.equal(ours, theirs)))
 
@@ -176,13 +176,19 @@ class Pipeline:
         return max(level, 256 - level) if self._local_model.task.binary else level
 
     @contextmanager
-    def _agent(
-        self, samples: int, offloads: int | None = None, base: Any = None, **options: Any
-    ) -> Iterator[Callable[[], None]]:
+    def agent(
+        self,
+        samples: int,
+        offloads: int | None = None,
+        base: Any = None,
+        use: Callable[[Agent], object] = Agent.run,
+        **options: Any,
+    ) -> Iterator[Callable[[], object]]:
+        """Yields the work to time, and checks afterwards that all of it was done."""
         output = self._scratch / "results.jsonl"
-        with Agent(**(base or self._options), **options, output=output) as agent:
-            yield agent.run
-        output.unlink()
+        with Agent(**(base or self._options), **({"output": output} | options)) as agent:
+            yield partial(use, agent)
+        output.unlink(missing_ok=True)
         status = agent.status()
         if status["samples"] - status["errors"] != samples or offloads not in (
             None,

@@ -2,8 +2,9 @@
 
 import csv
 import json
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import requests
@@ -50,7 +51,9 @@ def stock_loop(
             ).raise_for_status()
 
 
-def floor_loop(model: BareModel, files: Sequence[Path], mode: str, size: tuple[int, int]) -> None:
+def floor_loop(
+    model: BareModel, files: Iterable[Path | IO[bytes]], mode: str, size: tuple[int, int]
+) -> None:
     """The fastest decode that keeps accuracy, the model, and nothing else."""
     for file in files:
         image = Image.open(file)

@@ -12,7 +12,7 @@ Figures = dict[str, Any]
 def tables(figures: Figures) -> str:
     machine = ", ".join(f"{name} {value}" for name, value in figures["machine"].items())
     parts = [machine, figures["model"]]
-    sections = (_frames, _video, _learning, _stages, _decisions)
+    sections = (_frames, _video, _interfaces, _learning, _stages, _decisions)
     parts += (aligned(table) for rows in sections if (table := [*rows(figures)]))
     return "\n\n".join([*parts, "\n".join(_others(figures))])
 
@@ -54,6 +54,13 @@ def _video(figures: Figures) -> Iterator[list[str]]:
             f"{stock / agent:.2f}x",
             f"{agent / floor:.2f}x",
         ]
+
+
+def _interfaces(figures: Figures) -> Iterator[list[str]]:
+    yield ["interface", "CPU ms: bare", "agent", "agent/bare"]
+    for name, case in figures["interfaces"].items():
+        bare, agent = case["bare_ms"], case["agent_ms"]
+        yield [name, f"{bare:.3g}", f"{agent:.3g}", f"{agent / bare:.2f}x"]
 
 
 def _learning(figures: Figures) -> Iterator[list[str]]:

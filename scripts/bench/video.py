@@ -3,13 +3,10 @@
 import io
 import itertools
 import json
-import os
 import shutil
-import socket
 import subprocess
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from bench import references
+from bench.peers import free_port, new_pipe, once_ready, running
 from bench.timing import interleaved
 
 SIZE, FPS = (1920, 1080), 2
@@ -67,7 +65,7 @@ def cases(
         for way, serve in ({"file": nullcontext} | streams).items():
             contenders = {
                 "stock": partial(_reference, serve, file, frames, partial(_stock, model, form)),
-                "floor": partial(_reference, serve, file, frames, partial(_floor, model, form)),
+                "floor": partial(_reference, serve, file, frames, partial(floor, model, form)),
                 "agent": partial(_agent, serve, file, frames, agent),
             }
             timings = interleaved(contenders, frames, rounds=3 if way == "file" else 1)
@@ -81,7 +79,7 @@ def _stock(model: references.BareModel, form: Form, packets: Iterator[Any]) -> I
         yield model.invoke((image if form[0] == "RGB" else image.convert("L")).resize(form[1]))
 
 
-def _floor(model: references.BareModel, form: Form, packets: Iterator[Any]) -> Iterator[None]:
+def floor(model: references.BareModel, form: Form, packets: Iterator[Any]) -> Iterator[None]:
     """A reduced decode and an invoke for every frame."""
     converter, layout = av.video.reformatter.VideoReformatter(), {"RGB": "rgb24", "L": "gray"}
     for packet in packets:
@@ -96,7 +94,8 @@ def _floor(model: references.BareModel, form: Form, packets: Iterator[Any]) -> I
 @contextmanager
 def _reference(serve: Any, file: Path, frames: int, loop: Any) -> Iterator[Callable[[], None]]:
     def run(source: str) -> None:
-        with _once_ready(partial(av.open, source, options={"rtsp_transport": "tcp"})) as container:
+        connect = partial(av.open, source, options={"rtsp_transport": "tcp"})
+        with once_ready(connect, av.FFmpegError) as container:
             if sum(1 for _ in itertools.islice(loop(container.demux(video=0)), frames)) < frames:
                 raise SystemExit(f"the video has fewer than {frames} frames")
 
@@ -113,58 +112,30 @@ def _agent(serve: Any, file: Path, frames: int, agent: Any) -> Iterator[Callable
 
 @contextmanager
 def _over_http(file: Path) -> Iterator[str]:
-    url = f"http://127.0.0.1:{_free_port()}/camera"
+    url = f"http://127.0.0.1:{free_port()}/camera"
     kind = "multipart/x-mixed-replace;boundary=ffmpeg"
-    with _running([*_playing(file), "-f", "mpjpeg", "-listen", "1", "-content_type", kind, url]):
+    with running([*_playing(file), "-f", "mpjpeg", "-listen", "1", "-content_type", kind, url]):
         yield url
 
 
 @contextmanager
 def _through_pipe(file: Path) -> Iterator[Path]:
-    pipe = file.with_suffix(".mjpeg")
-    pipe.unlink(missing_ok=True)
-    os.mkfifo(pipe)
-    with _running([*_playing(file), "-f", "mjpeg", "-flush_packets", "1", pipe]):
+    pipe = new_pipe(file.with_suffix(".mjpeg"))
+    with running([*_playing(file), "-f", "mjpeg", "-flush_packets", "1", pipe]):
         yield pipe
 
 
 @contextmanager
 def _over_rtsp(file: Path) -> Iterator[str]:
-    port, config = _free_port(), file.with_suffix(".yml")
+    port, config = free_port(), file.with_suffix(".yml")
     url = f"rtsp://127.0.0.1:{port}/camera"
     settings = dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False) | {"paths": {"camera": {}}}
     rtsp = {"rtspAddress": f"127.0.0.1:{port}", "rtspTransports": ["tcp"]}
     config.write_text(json.dumps(settings | rtsp))
-    with ExitStack() as running:
-        running.enter_context(_running(["mediamtx", config]))
-        _once_ready(partial(socket.create_connection, ("127.0.0.1", port))).close()
-        running.enter_context(
-            _running([*_playing(file), "-f", "rtsp", "-rtsp_transport", "tcp", url])
-        )
+    publish = [*_playing(file), "-f", "rtsp", "-rtsp_transport", "tcp", url]
+    with running(["mediamtx", config], port), running(publish):
         yield url
 
 
 def _playing(file: Path) -> list[Any]:
     return [*FFMPEG, "-readrate", str(STREAM_SPEED), "-stream_loop", "-1", "-i", file, "-c", "copy"]
-
-
-@contextmanager
-def _running(command: list[Any]) -> Iterator[None]:
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-def _once_ready(connect: Callable[[], Any]) -> Any:
-    for _ in range(100):
-        with suppress(OSError, av.FFmpegError):
-            return connect()
-        time.sleep(0.1)
-    return connect()
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
