@@ -33,10 +33,17 @@ mute_urllib3_on(live.THREAD)
 class _Adapter(HTTPAdapter):
     def __init__(self, trust: Trust, url: str) -> None:
         super().__init__()
-        context = trust.context(url)
-        is_own = trust.verify and not context.check_hostname
-        any_name = {"assert_hostname": False} if is_own else {}
-        self.init_poolmanager(1, 1, ssl_context=context, **any_name)
+        self._trust, self._url, self._has_context = trust, url, False
+
+    def send(self, request: Any, *args: Any, **options: Any) -> requests.Response:
+        # Loading the certificates costs as much as ten frames, and most cameras need none.
+        if request.url.lower().startswith("https") and not self._has_context:
+            context = self._trust.context(self._url)
+            is_own = self._trust.verify and not context.check_hostname
+            any_name = {"assert_hostname": False} if is_own else {}
+            self.init_poolmanager(1, 1, ssl_context=context, **any_name)
+            self._has_context = True
+        return super().send(request, *args, **options)
 
     def cert_verify(self, *_: Any) -> None:
         """requests would add its own store to the context."""

@@ -260,6 +260,15 @@ def test_ffmpeg_checks_the_certificate_on_its_own_connection(authority, tmp_path
         watch(camera.url, ca_file=tmp_path / "ca.pem")
 
 
+def test_a_redirect_from_plain_http_is_held_to_the_same_trust(authority, tmp_path, watch):
+    with SnapshotCamera(tls=showing(authority.issue_cert("127.0.0.1"))) as secure:
+        moved = f"HTTP/1.0 302 Found\r\nLocation: {secure.url}\r\n\r\n"
+        with HttpCamera(reply=moved.encode()) as camera:
+            with pytest.raises(InterruptedError, match="certificate is not trusted"):
+                watch(camera.url)
+            assert watch(camera.url, ca_file=tmp_path / "ca.pem")[0].payload == JPEG
+
+
 def test_a_file_without_a_certificate_is_refused(tmp_path, watch):
     (tmp_path / "ca.pem").write_text("nothing")
     with pytest.raises(ConfigError, match="--camera-ca-file a PEM file"):
