@@ -47,7 +47,10 @@ def _picture(content: object) -> Picture:
     if content.dtype != np.uint8 or not is_picture:
         kind = f"{content.dtype} {content.shape}"
         raise SampleError(f"an array must be uint8, height x width, grey or RGB, not {kind}")
-    return Image.fromarray(np.array(content[:, :, 0] if channels == (1,) else content))
+    # Pillow copies colour pixels itself, but shares grey ones.
+    return Image.fromarray(
+        content if channels == (3,) else content.reshape(content.shape[:2]).copy()
+    )
 
 
 def _row(content: Any, features: Sequence[str]) -> Row:
