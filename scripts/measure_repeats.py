@@ -14,7 +14,7 @@ from PIL import Image
 
 from edge_agent.config import Settings
 from edge_agent.model.images import decode_picture, open_picture
-from edge_agent.pipeline.gate import DETAIL, Cells, Gate, cells_of
+from edge_agent.pipeline.gate import DETAIL, Cells, Gate, cells_of, halved
 from edge_agent.sources import open_source
 
 WIDTH, HEIGHT, FPS = 640, 480, 10
@@ -38,7 +38,7 @@ class NoisyCamera:
 
 
 def see(frame: bytes) -> Cells:
-    return cells_of(decode_picture(frame, None, lambda _: DETAIL))
+    return cells_of(halved(decode_picture(frame, None, lambda _: DETAIL), None))
 
 
 def watch(camera: NoisyCamera, view: Image.Image, frames: int) -> tuple[Gate[bool], int]:

@@ -8,7 +8,8 @@ import sys
 import threading
 
 import pytest
-from PIL import ExifTags, Image
+from matplotlib.cbook import get_sample_data
+from PIL import ExifTags, Image, ImageChops
 
 from edge_agent import Agent
 from edge_agent.events import alerts
@@ -72,6 +73,24 @@ def test_a_video_is_gated_in_its_own_time(tmp_path, coding, repeat_seconds, look
         agent.run()
     expected = ["local" if number in looks else "repeat" for number in range(1, 31)]
     assert [result["decided_by"] for result in lines_of(output)] == expected
+
+
+@pytest.mark.parametrize("subsampling", ["4:2:0", "4:2:2"])
+def test_the_model_sees_a_frame_as_it_would_a_photo_and_rests_after_a_change(subsampling):
+    with get_sample_data("grace_hopper.jpg") as file:
+        view = Image.open(file).resize((1920, 1080))
+    frames = []
+    for shift in [0, 0, 150, 300, 450, 600, *[750] * 6]:
+        ImageChops.offset(view, shift, 0).save(
+            file := io.BytesIO(), "JPEG", subsampling=subsampling
+        )
+        frames.append(file.getvalue())
+    with Agent(model="mobilenet-v2", policy="always-local") as agent:
+        gated = [agent.classify(frame, live=True) for frame in frames]
+        photos = [agent.classify(frame) for frame in frames]
+    assert [result.level for result in gated] == [result.level for result in photos]
+    assert [result.reason == "unchanged" for result in gated[:7]] == [False, True] + [False] * 5
+    assert all(result.reason == "unchanged" for result in gated[-3:])
 
 
 @pytest.mark.parametrize("has_exif", [True, False])

@@ -36,16 +36,18 @@ _GREY = np.resize(np.array([0, 128, 128], np.float32), _ALL_CELLS)
 _BRIGHTNESS, _COARSE_BRIGHTNESS = slice(0, None, 3), slice(_FINE_CELLS, None, 3)
 
 
-def cells_of(picture: Image.Image, region: Region | None = None) -> Cells:
-    """Averaging over each cell removes most of the sensor's noise.
-
-    Halving first, as a JPEG's decoder does, gives much the same cells at any size of decode.
-    """
+def halved(picture: Image.Image, region: Region | None) -> Image.Image:
+    """Shrunk as a JPEG's decoder does it, so any size of decode gives much the same cells."""
     left, top, right, bottom = region or (0, 0, 1, 1)
     across, down = (right - left) / DETAIL[0], (bottom - top) / DETAIL[1]
     # The limit is under 2, so that rounding never makes the decoder go further than this does.
     while min(across * picture.width, down * picture.height) > 1.95:
         picture = picture.reduce(2)
+    return picture
+
+
+def cells_of(picture: Image.Image, region: Region | None = None) -> Cells:
+    """Averaging over each cell removes most of the sensor's noise."""
     fine = picture.resize(GRID, Image.Resampling.BOX, region and region_box(region, picture.size))
     fine = fine.convert("YCbCr")
     levels = fine.tobytes() + fine.reduce(BLOCK_CELLS).tobytes()

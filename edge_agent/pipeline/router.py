@@ -14,7 +14,7 @@ from edge_agent.model.fit import ImageFit
 from edge_agent.model.images import Size, decode_picture
 from edge_agent.pipeline.decider import Decider, Look, Offload
 from edge_agent.pipeline.delivery import Delivery
-from edge_agent.pipeline.gate import DETAIL, GRID, Scene, cells_of
+from edge_agent.pipeline.gate import DETAIL, GRID, Scene, cells_of, halved
 from edge_agent.pipeline.local_model import LocalModel, Observation
 from edge_agent.pipeline.study import Study
 from edge_agent.records import Outcome, Row, Sample
@@ -50,13 +50,13 @@ class Router:
         except SampleError as error:
             self.route(Observation(replace(sample, payload=None, error=str(error))), live=live)
             return
-        step = self.decider.recall(sample, cells_of(decoded, fit.region))
+        cells = cells_of(halved(decoded, fit.region) if is_encoded else decoded, fit.region)
+        step = self.decider.recall(sample, cells)
         if isinstance(step, list):
             self.delivery.send(step)
             return
-        (seen,) = model.revise(
-            [model.observe(sample if is_glance else replace(sample, payload=decoded))]
-        )
+        for_model = sample if is_glance else replace(sample, payload=decoded)
+        (seen,) = model.revise([model.observe(for_model)])
         if seen.reading:
             seen = replace(seen, sample=replace(seen.sample, payload=frame))
         self.route(seen, step, live=live)

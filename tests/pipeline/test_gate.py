@@ -6,7 +6,7 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 from edge_agent.model.images import decode_picture, open_picture
-from edge_agent.pipeline.gate import DETAIL, MIN_TOLERANCE, Gate, cells_of
+from edge_agent.pipeline.gate import DETAIL, MIN_TOLERANCE, Gate, cells_of, halved
 
 with get_sample_data("grace_hopper.jpg") as file:
     VIEW = np.asarray(Image.open(file).resize((320, 240)), np.float32)
@@ -119,7 +119,8 @@ def test_a_jpeg_shows_the_same_scene_at_any_size_of_decode(size, region):
         decode_picture(file.getvalue(), region, needed) for needed in (lambda _: DETAIL, None)
     )
     assert small.width <= large.width / 2
-    assert abs(cells_of(small, region) - cells_of(large, region)).max() <= MIN_TOLERANCE / 2
+    coarse, fine = (cells_of(halved(each, region), region) for each in (small, large))
+    assert abs(coarse - fine).max() <= MIN_TOLERANCE / 2
 
 
 def test_it_is_quiet_until_two_frames_in_a_row_have_changed():
