@@ -328,6 +328,8 @@ class Agent:
         self._watchdog.feed()
         if self._pump:
             self._pump.catch_up()
+            # If an output has hung on the last result, this stops feeding the watchdog.
+            self._delivery.write()
             if self._stopping or self._calls.closed:
                 raise Stopped
 

@@ -191,6 +191,8 @@ class Outcome(Struct, frozen=True):
     """What the learner took of the sample."""
     is_familiar: bool = False
     """Whether the gate had seen this frame's view before."""
+    scene_s: float | None = None
+    """When the gate first saw that view, which tells it from any other."""
 
 
 class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):

@@ -119,8 +119,10 @@ def test_a_folder_of_examples_leaves_corrections_alone(tmp_path, state):
 def test_a_corrected_scene_is_not_asked_about_again(state, server):
     rng = np.random.default_rng(0)
 
+    texture = rng.integers(0, 50, (120, 160, 3))
+
     def look(brightness=100):
-        frame = (brightness + rng.integers(0, 4, (120, 160, 3))).astype(np.uint8)
+        frame = (brightness + texture + rng.integers(0, 4, texture.shape)).astype(np.uint8)
         return agent.classify(frame, live=True)
 
     with coat_agent(server.url, state_dir=state, repeat_seconds=1e-9) as agent:

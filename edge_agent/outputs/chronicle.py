@@ -137,7 +137,7 @@ class Chronicle(Recent):
         features = None
         if outcome.features is not None:
             features = self._classifier.fingerprint.encode() + outcome.features.tobytes()
-        content = Content(picture, row, sample.is_frame, outcome.is_familiar)
+        content = Content(picture, row, sample.is_frame, outcome.is_familiar, outcome.scene_s)
         return Record(entry, content, features, self._stake(outcome.result))
 
     def _to_ask(self, picture: Picture) -> bytes:

@@ -8,11 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from edge_agent.errors import ConfigError, SampleError
+from edge_agent.errors import ConfigError
 from edge_agent.learning.metric import Features
-from edge_agent.model.images import open_picture
 from edge_agent.outputs.chronicle import Chronicle
-from edge_agent.pipeline.gate import Cells, cells_of
 from edge_agent.pipeline.router import Router
 from edge_agent.pipeline.stored import stored_features, stored_sample
 from edge_agent.records import Entry, Sample, revision
@@ -114,7 +112,7 @@ class Corrections:
             key = _key(entry) if is_persons else None
             router.study.start(partial(model.student.relearn, features, taught, key)).result()
         if content.is_frame:
-            router.decider.correct_scene(_cells(sample), verdict if is_persons else None)
+            router.decider.correct_scene(content.scene_s, verdict if is_persons else None)
         if correction.untold:
             self._history.mark_told(correction)
             router.delivery.tell(revision(correction.untold, entry, time.time()))
@@ -140,10 +138,3 @@ class Corrections:
 def _key(entry: Entry) -> str:
     """A new history starts its numbers afresh, so the time is part of this."""
     return f"{entry.entry}@{entry.time}"
-
-
-def _cells(sample: Sample) -> Cells | None:
-    with suppress(SampleError):
-        if isinstance(sample.payload, bytes):
-            return cells_of(open_picture(sample.payload))
-    return None

@@ -36,6 +36,7 @@ class Look(Struct):
     reading: Reading
     is_familiar: bool
     features: Features | None
+    scene_s: float | None
     verdict: Verdict | None = None
     followers: list[Sample] = []
     """The frames that wait for the verdict."""
@@ -130,9 +131,17 @@ class Decider:
                 return [unread]
             self._expect(sample)
             features = observation.question.features if observation.question else None
-            look = Look(reading, scene is not None and scene.is_familiar, features)
-            if observation.corrected:
-                return [self._outcome(sample, look, observation.corrected, "repeat", "corrected")]
+            look = Look(
+                reading,
+                scene is not None and scene.is_familiar,
+                features,
+                scene.since_s if scene else None,
+            )
+            if corrected := observation.corrected or (scene and scene.person_said):
+                look.verdict = corrected
+                if scene:
+                    scene.remember(look, sample.captured_at_s)
+                return [self._outcome(sample, look, corrected, "repeat", "corrected")]
             may_share = self._repeats_answers and sample.is_frame
             if may_share and (verdict := self._visitors_verdict(reading, sample.captured_at_s)):
                 return [self._outcome(sample, look, verdict, "repeat", "visit")]
@@ -174,16 +183,13 @@ class Decider:
             rest = [self._outcome(f, look, decision, "fallback", reason) for f in frames]
             return [first, *rest]
 
-    def correct_scene(self, cells: Cells | None, verdict: Verdict | None) -> None:
+    def correct_scene(self, scene_s: float | None, verdict: Verdict | None) -> None:
         """Give a person's answer to the scene of a past frame. Any other gets a new look."""
         with self._lock:
             for scene in self._gate.scenes:
-                is_shown = cells is not None and self._gate.shows(cells, scene)
-                if is_shown and verdict and scene.answer:
-                    scene.answer = replace(scene.answer, verdict=verdict, followers=[])
-                    scene.is_confirmed = True
-                elif is_shown or not scene.is_confirmed:
-                    scene.answer, scene.is_confirmed = None, False
+                is_shown = scene.since_s == scene_s
+                if is_shown or not scene.person_said:
+                    scene.answer, scene.person_said = None, verdict if is_shown else None
 
     def is_visitor(self, verdict: Verdict, is_frame: bool, is_familiar: bool) -> bool:
         """Whether a late answer shows something that is worth a visit."""
@@ -256,6 +262,7 @@ class Decider:
             plain=reading.plain,
             features=look.features,
             is_familiar=look.is_familiar,
+            scene_s=look.scene_s,
         )
         self._ledger.add(outcome, always_offload_shares=self._would_share(outcome, look, answer))
         if self._follows_all or sample.is_frame:

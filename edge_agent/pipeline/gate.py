@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edge_agent.model.images import Region, region_box
+from edge_agent.records import Verdict
 
 Answer = TypeVar("Answer")
 Cells: TypeAlias = NDArray[np.float32]
@@ -62,8 +63,8 @@ class Scene(Generic[Answer]):
         self.is_familiar = False
         """Whether an earlier frame showed it too, if perhaps in another light."""
         self.answer: Answer | None = None
-        self.is_confirmed = False
-        """Whether a person gave the answer, which then holds for as long as the scene is known."""
+        self.person_said: Verdict | None = None
+        """A person's answer, which holds for as long as the scene is known."""
         self._answered_s, self._min_hold_s = now_s, hold_s
 
     def remember(self, answer: Answer, now_s: float) -> None:
@@ -71,8 +72,6 @@ class Scene(Generic[Answer]):
 
     def recall(self, now_s: float) -> Answer | None:
         """An answer holds for as long as the scene had lasted, so checks grow ever rarer."""
-        if self.is_confirmed:
-            return self.answer
         hold_s = max(self._answered_s - self.since_s, self._min_hold_s)
         # The wall clock can step backwards, as when a Pi first learns the time.
         age_s = abs(now_s - self._answered_s)
@@ -114,13 +113,10 @@ class Gate(Generic[Answer]):
     def scenes(self) -> list[Scene[Answer]]:
         return [scene for scene in (self._usual, self._latest) if scene]
 
-    def shows(self, cells: Cells, scene: Scene[Answer]) -> bool:
-        change = _change(cells, scene.cells)
-        return change is not None and bool((change <= self._tolerance).all())
-
     def see(self, cells: Cells, now_s: float) -> Scene[Answer]:
         for scene in self.scenes:
-            if self.shows(cells, scene):
+            change = _change(cells, scene.cells)
+            if change is not None and (change <= self._tolerance).all():
                 scene.is_familiar, self._changed_frames = True, 0
                 break
         else:

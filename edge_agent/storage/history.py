@@ -42,6 +42,7 @@ class Content(Struct, omit_defaults=True):
     row: dict[str, float] | None = None
     is_frame: bool = False
     is_familiar: bool = False
+    scene_s: float | None = None
 
 
 class Record(NamedTuple):

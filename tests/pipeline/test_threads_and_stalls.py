@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,7 +14,9 @@ from edge_agent import Agent
 from edge_agent.outputs.base import Output
 from edge_agent.pipeline import reporter, upkeep
 from edge_agent.sources import watch
+from edge_agent.sources.base import TICK_S
 from edge_agent.storage.store import Store
+from edge_agent.system import systemd
 from support.agents import coat_agent, fill_folder, picture
 from support.mock_server import MockServer, held, trickle
 from support.waiting import wait_until
@@ -187,3 +190,22 @@ def test_a_watched_file_whose_result_was_lost_is_tried_again(tmp_path, monkeypat
         pool.submit(agent.run)
         wait_until(lambda: len(output.ids) == 7)
     assert sorted(output.ids[4:]) == ["0000.png", "0001.png", "0002.png"]
+
+
+def test_an_output_that_hangs_on_the_last_result_starves_the_watchdog(tmp_path, pool, monkeypatch):
+    feeds = []
+    monkeypatch.setattr(systemd.Watchdog, "feed", lambda _: feeds.append(True))
+    options = {"source": fill_folder(tmp_path / "in", 1), "watch": True}
+    with (
+        MockServer(held(release := threading.Event())) as server,
+        coat_agent(server.url, **options) as agent,
+        Stall() as stall,
+    ):
+        agent.add_output(Scripted(stall))
+        pool.submit(agent.run)
+        wait_until(lambda: server.posts and len(feeds) > 3)
+        release.set()
+        stall.entered.wait()
+        fed = len(feeds)
+        time.sleep(4 * TICK_S)
+        assert len(feeds) <= fed + 1
