@@ -245,7 +245,9 @@ class Agent:
             resources.callback(self._link.close, STOP_GRACE_S)
         self._router = Router(model, decider, self._link, self._delivery, study)
 
-        archive = self._archive = Archive(settings, self._router, budget)
+        archive = self._archive = Archive(
+            settings, self._router, budget, folder.waiting if folder else 0
+        )
         after_link.callback(archive.stop)
         saving.callback(archive.close)
         if settings.listen or settings.state_dir or settings.source is None:

@@ -12,6 +12,8 @@ from edge_agent.formats.options import option, refuse_overwriting
 from edge_agent.formats.own_policy import build_policy
 from edge_agent.policy import DEFAULT_POLICY, POLICY_NAMES, Costs, Policy
 
+MIN_HISTORY_MB = 0.2
+
 Price = Annotated[float, Meta(ge=0, le=1e12)]
 Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
@@ -302,6 +304,8 @@ class Settings(
 
     def check_paths(self) -> None:
         """Refuse destinations that cannot work, or that would feed or overwrite an input."""
+        if 0 < self.history_mb < MIN_HISTORY_MB:
+            raise ConfigError(f"--history-mb must be 0, or else at least {MIN_HISTORY_MB}")
         unnamed_inputs = {
             "standard input": Path("/dev/stdin") if self.source == "-" else None,
             "the model's columns": Path(

@@ -193,6 +193,10 @@ class Outcome(Struct, frozen=True):
     """Whether the gate had seen this frame's view before."""
     scene_s: float | None = None
     """When the gate first saw that view, which tells it from any other."""
+    lesson: float = 0.0
+    """How many errors the learner expects that the right answer would save on later samples."""
+    lacked_a_link: bool = False
+    """Whether it is a fallback that is worth asking about again."""
 
 
 class Event(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):

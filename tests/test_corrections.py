@@ -174,3 +174,39 @@ def test_a_stored_picture_is_small_and_keeps_its_proportions(state, server, mode
         agent.classify(picture_file(size=(1600, 1600), format="JPEG", comment=b"private"), "a")
         stored = agent._archive.corrections.picture("a", agent.history()[0].entry)
     assert Image.open(io.BytesIO(stored)).size == (448, 224) and b"private" not in stored
+
+
+@pytest.mark.parametrize(("last", "expected"), [("hat", "hat"), (None, None)])
+def test_the_last_word_on_a_sample_holds_after_every_restart(state, last, expected):
+    options = {"model": "fashion-small", "policy": "always-local", "state_dir": state}
+    options["classes"] = ["coat", "shirt", "hat"]
+    with Agent(**options) as agent:
+        for name, label in [("a", "shirt"), ("b", last)]:
+            agent.classify(picture(), name)
+            agent.correct(name, label)
+    for _ in range(3):
+        with Agent(**options) as agent:
+            result = agent.classify(picture())
+            assert (result.label if result.reason == "corrected" else None) == expected
+
+
+def test_an_untaught_device_offers_even_what_its_model_is_sure_of(state):
+    options = {"classes": ["cat", "fox", "empty"], "policy": "always-local", "state_dir": state}
+    with Agent(**options) as agent:
+        assert agent.classify(picture_file("grey")).level > 240
+        assert len(agent._archive.corrections.entries("useful", 5)) == 1
+
+
+def test_a_new_class_reaches_similar_photos_and_no_others(shared_data):
+    folders = sorted(
+        path for path in (shared_data / "images/imagenette").iterdir() if path.is_dir()
+    )
+    taught, other = (sorted(folder.iterdir()) for folder in (folders[0], folders[9]))
+    with Agent(model="mobilenet-v2", policy="always-local", learn=True) as agent:
+        for photo in taught[:3]:
+            agent.correct(agent.classify(photo).id, "my catch")
+        follows, strays = (
+            sum(agent.classify(photo).label == "my catch" for photo in photos[3:23])
+            for photos in (taught, other)
+        )
+    assert follows >= 16 and strays <= 2

@@ -2,9 +2,12 @@
 
 import io
 import json
+import math
 import shutil
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
@@ -16,6 +19,8 @@ from edge_agent.link import breaker
 from edge_agent.pipeline import archive, late_answers
 from edge_agent.records import Sample
 from edge_agent.sources import Source
+from edge_agent.storage.database import DatabaseError
+from edge_agent.storage.history import History
 from support.agents import ROWS, coat_agent, fill_folder, picture, run_agent, start_agent
 from support.mock_server import MockServer, refusing_url, reply
 from support.waiting import wait_until
@@ -196,7 +201,8 @@ def test_a_visit_that_was_told_during_the_outage_is_not_told_again(tmp_path, sta
         agent.run(Film(30, (0, 30)))
     with MockServer(by_name) as server, coat_agent(server.url, **options) as agent:
         agent.run(Film(0))
-        assert [entry.decided_by for entry in agent.history() if entry.visit] == ["server"]
+        visits = [entry for entry in agent.history() if entry.visit]
+        assert [(visit.decided_by, visit.has_picture) for visit in visits] == [("server", True)]
     assert 30 <= len(server.posts) <= 31
     assert [event["type"] for event in lines_of(options["events"])] == [
         "visit_started",
@@ -229,3 +235,64 @@ def test_waiting_samples_and_unsent_events_survive_a_kill(tmp_path, state):
             for post in phone.posts:
                 assert parse_qs(urlsplit(post.path).query)["type"] == ["visit_started"]
                 assert Image.open(io.BytesIO(post.body)).size == (28, 28)
+
+
+@pytest.mark.parametrize("status", [404, 408, 502])
+def test_a_proxy_whose_server_is_away_loses_no_sample(state, status):
+    with (
+        MockServer(reply({}, status)) as server,
+        coat_agent(server.url, state_dir=state) as agent,
+    ):
+        for index in range(4):
+            agent.classify(picture(index))
+        wait_until(lambda: len(server.posts) > 30)
+        server.respond = reply()
+        wait_until(lambda: agent.status()["history"]["answered_late"] == 4)
+
+
+def test_an_answer_that_cannot_be_stored_is_not_bought_again(state, monkeypatch):
+    fall_back(state, 3)
+    refusals, answer_late = [], History.answer_late
+
+    def refuse_at_first(*arguments):
+        refusals.append(True)
+        if len(refusals) < 10:
+            raise DatabaseError("the disk is full")
+        return answer_late(*arguments)
+
+    monkeypatch.setattr(History, "answer_late", refuse_at_first)
+    with MockServer() as server, coat_agent(server.url, state_dir=state) as agent:
+        wait_until(lambda: agent.status()["waiting"] == 0)
+    assert len(server.posts) == 3
+    assert json.loads(run_agent("status", "--json", "--state-dir", state).stdout)["waiting"] == 0
+
+
+def test_a_folder_that_is_run_again_waits_once_and_a_person_still_wins(tmp_path, state):
+    options = {"state_dir": state, "source": fill_folder(tmp_path / "in", 3)}
+    for _ in range(3):
+        with refusing_url() as url, coat_agent(url, **options) as agent:
+            agent.run()
+            agent.correct("0001.png", "other")
+        assert agent.status()["waiting"] == 2
+
+
+def test_a_watched_file_is_stored_before_it_is_marked_as_done(tmp_path, state, monkeypatch):
+    monkeypatch.setattr(archive, "TICKS_PER_WRITE", math.inf)
+    options = {"state_dir": state, "source": fill_folder(tmp_path / "in", 3), "watch": True}
+    stored = []
+
+    def count_stored(*_, **__):
+        with closing(sqlite3.connect(state / "history.sqlite")) as connection:
+            stored.extend(connection.execute("SELECT waiting FROM totals").fetchone())
+
+    with refusing_url() as url, coat_agent(url, limit=3, in_flight=1, **options) as agent:
+        monkeypatch.setattr(agent._source, "done", count_stored)
+        agent.run()
+    assert stored == [1, 2, 3]
+
+
+def test_samples_lost_with_the_whole_file_are_counted(state):
+    fall_back(state, 5)
+    (state / "history.sqlite").write_bytes(b"not a database" * 100)
+    with refusing_url() as url, coat_agent(url, state_dir=state) as agent:
+        wait_until(lambda: agent.status()["history"]["dropped"] == 5)

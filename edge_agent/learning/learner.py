@@ -51,6 +51,26 @@ class Knowledge:
     examples: dict[int, str] = field(default_factory=dict)
     """The places in the head that hold a user's examples, and the digest of each."""
 
+    def corrections(self) -> dict[int, "Correction"]:
+        """The examples that a person gave as corrections, by their places."""
+        parts = {at: digest.split(" ", 3) for at, digest in self.examples.items()}
+        return {
+            at: Correction(p[1], int(p[2]), p[3]) for at, p in parts.items() if p[0] == CORRECTION
+        }
+
+
+class Correction(NamedTuple):
+    """What the digest of a correction says."""
+
+    key: str
+    replaced: int
+    """The place of the class that the model gave instead, or else -1."""
+    label: str
+
+    @property
+    def digest(self) -> str:
+        return f"{CORRECTION} {self.key} {self.replaced} {self.label}"
+
 
 class Forecast(NamedTuple):
     """What the learner makes of some samples. Each array has a row for each sample."""
@@ -89,6 +109,8 @@ class _Census(NamedTuple):
     """The chance that two answers differ."""
     tally: Tally
     strangers: float
+    heirs: list[tuple[int, int]]
+    """Each candidate that a person gave in place of one of the model's classes, with its place."""
 
 
 class Learner:
@@ -130,7 +152,7 @@ class Learner:
             return None
         census = self._census
         if census is None or census.totals is not head.totals:
-            census = self._census = self._counted(head)
+            census = self._census = self._counted(known)
 
         # The extra column serves every class that the model lacks.
         others = np.zeros((len(model), len(self._classes) + 1), np.float32)
@@ -147,6 +169,10 @@ class Learner:
         # Threads that race here lose a few samples from a running mean, which does no harm.
         traffic = self.traffic = self.traffic.after(scores.variance - 0.8 * head.metric.noise)
         by_class, strangers = scores.by_key[:, census.columns], census.strangers
+        for column, place in census.heirs:
+            # The model's near-zero for a corrected class is its mistake, not evidence.
+            inherited = model[:, place] * by_class[:, column].clip(0, 1) ** 2
+            prior[:, column] = np.maximum(prior[:, column], inherited)
         found = evidence(scores, by_class, prior, census.tally, known.answers)
         if self._has_models_sides:
             # A side may be rare, so a long wait for it is no reason to doubt the model's word.
@@ -243,10 +269,16 @@ class Learner:
         ]
         return sum(right) / len(right)
 
-    def _counted(self, head: Head) -> _Census:
+    def _counted(self, known: Knowledge) -> _Census:
+        head = known.head
         columns = self._columns(head)
         candidates, counts = [head.keys[column] for column in columns], head.totals[columns]
         shares = counts / counts.sum()
+        heirs = {
+            (candidates.index(memory.main_key(head.answers[at])), correction.replaced)
+            for at, correction in known.corrections().items()
+            if 0 <= correction.replaced < len(self._classes)
+        }
         return _Census(
             totals=head.totals,
             columns=np.array(columns, np.intp),
@@ -256,6 +288,7 @@ class Learner:
             variety=float(1 - shares @ shares),
             tally=Tally.of(counts),
             strangers=curiosity.strangers(counts, self._expected),
+            heirs=[*heirs],
         )
 
     def _columns(self, head: Head) -> list[int]:

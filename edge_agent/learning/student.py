@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_agent.formats.wire import Reply
 from edge_agent.learning.calibration import HEAD_WEIGHT, MODEL_WEIGHT
 from edge_agent.learning.head import Answer, Key
-from edge_agent.learning.learner import CORRECTION, ROUNDED_AWAY, Forecast, Learner
+from edge_agent.learning.learner import ROUNDED_AWAY, Correction, Forecast, Learner
 from edge_agent.learning.metric import Features, Floats
 from edge_agent.model.task import Task
 from edge_agent.policy.base import Advice, to_level
@@ -86,24 +86,29 @@ class Student:
         positive = self._task.is_positive(name)
         self.learn(question, Verdict(name, positive, float(positive)), Reply(name), digest)
 
-    def relearn(self, features: Features, verdict: Verdict | None, key: str | None) -> None:
-        """Replace whatever was learned from a sample. `key` names a person's correction of it."""
+    def relearn(
+        self, features: Features, verdict: Verdict | None, key: str | None, said: Sequence[object]
+    ) -> None:
+        """Replace whatever was learned from a sample.
+
+        `key` names a person's correction of it. `said` has the model's answer and the device's.
+        """
         self.learner.forget(lambda kept, _: np.array_equal(kept, features))
         if verdict:
-            digest = key and f"{CORRECTION} {key} {verdict.label}"
+            places = [self._places[n] for n in map(str, said) if n in self._places]
+            replaced = places[0] if places and not self._by_side else -1
+            digest = key and Correction(key, replaced, verdict.label).digest
             # People correct what is wrong, so their answers would mislead the calibration.
             self.learn(Question(features[None], None, 0), verdict, Reply(verdict.label), digest)
-        self.corrections()
+        self.note_corrections()
 
-    def corrections(self) -> dict[str, str]:
-        """The label of each correction that is held, by its key. It also renews `corrected`."""
-        known, labels, corrected = self.learner.knowledge, {}, {}
-        for place, digest in known.examples.items():
-            if digest.startswith(CORRECTION):
-                _, key, labels[key] = digest.split(" ", 2)
-                corrected[known.head.samples[place].tobytes()] = self._task.verdict_for(labels[key])
-        self.corrected = corrected
-        return labels
+    def note_corrections(self) -> None:
+        """Bring `corrected` up to date with what the learner holds."""
+        known = self.learner.knowledge
+        self.corrected = {
+            known.head.samples[at].tobytes(): self._task.verdict_for(correction.label)
+            for at, correction in known.corrections().items()
+        }
 
     def answers_by_class(self) -> dict[str, int]:
         """How many answers were learned, for each class or else each side, the commonest first."""

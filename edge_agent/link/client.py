@@ -226,4 +226,4 @@ def status_error(response: Response) -> LinkError:
     with contextlib.suppress(msgspec.DecodeError):
         detail += f" ({wire.decode(response.body, wire.Refusal).error[:200]!r})"
     reason = "overloaded" if status in (429, 503) else "rejected" if status // 100 == 4 else "error"
-    return LinkError(reason, detail, retry_after_s=response.retry_after_s)
+    return LinkError(reason, detail, retry_after_s=response.retry_after_s, status=status)

@@ -225,7 +225,9 @@ class Link:
         except LinkError as error:
             job.answer = None
             # Its traceback would keep the sample alive for as long as it is the last error.
-            return LinkError(error.reason, str(error), retry_after_s=error.retry_after_s)
+            return LinkError(
+                error.reason, str(error), retry_after_s=error.retry_after_s, status=error.status
+            )
         except Exception as error:
             job.answer = None
             self._on_fatal(error)

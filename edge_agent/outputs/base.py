@@ -64,6 +64,10 @@ class Output:
     def stop_waiting(self) -> None:
         """Hear, from any thread, that the agent is stopping and cannot wait for ever."""
 
+    def uncount_drops(self, count: int) -> None:
+        """Hear that so many of the events left at the close are kept for the next run."""
+        self._dropped -= count
+
     def count_drop(self) -> None:
         self._warn("the %s output cannot keep up: dropping results", self.name, cause="full")
         self._dropped += 1

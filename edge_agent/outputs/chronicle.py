@@ -20,7 +20,6 @@ from edge_agent.records import (
     Event,
     Outcome,
     Picture,
-    Result,
     Row,
     Sample,
     VisitEnded,
@@ -29,17 +28,11 @@ from edge_agent.records import (
 from edge_agent.storage.history import Content, History, Record
 
 DOUBTFUL_FROM = 0.1
-"""An answer is doubtful if its expected cost is above this share of the cheaper error's."""
+"""An answer is doubtful if its stake is above this share of the cheaper error's."""
 SHOWN_SIDE, SHOWN_QUALITY = 224, 80
 ASKED_SIDE = 384
 """The shorter side of a waiting picture, which is all that most servers' models look at."""
 WAITING_FRAME_GAP_S, DOUBTFUL_FRAME_GAP_S, UNCHANGED_FRAME_GAP_S = 1.0, 10.0, 300.0
-# The link was there for these, so asking again would change nothing.
-_FINAL_REASONS = ("budget", "rejected")
-
-
-def _lacked_a_link(result: Result) -> bool:
-    return result.decided_by == "fallback" and result.reason not in _FINAL_REASONS
 
 
 class _Thinning:
@@ -78,9 +71,11 @@ class Chronicle(Recent):
         super().__init__(classifier.region, pictures=pictures)
         self.history, self._classifier, self._costs = history, classifier, costs
         self.stores, self.takes_events = stores, (VisitStarted, VisitEnded) if stores else ()
+        self.precedes_journal = False
+        """A watched file is marked as done after each flush, and so must be safe by then."""
         self.server_side = 0
         """The longer side of the server's input, once it is known."""
-        self._doubtful_stake = DOUBTFUL_FROM * min(costs.false_positive, costs.false_negative)
+        self._cheaper_error = min(costs.false_positive, costs.false_negative)
         self._waiting = _Thinning(WAITING_FRAME_GAP_S)
         self._doubtful = _Thinning(DOUBTFUL_FRAME_GAP_S)
 
@@ -89,11 +84,12 @@ class Chronicle(Recent):
         if not (self.stores and outcome.decision):
             return
         result = outcome.result
-        if _lacked_a_link(result):
+        if outcome.lacked_a_link:
             matters = waits = self._waiting.passes(outcome)
         else:
             is_doubtful = (
-                result.decided_by == "fallback" or self._stake(result) > self._doubtful_stake
+                result.decided_by == "fallback"
+                or self._stake(outcome) > DOUBTFUL_FROM * self._cheaper_error
             )
             waits = False
             matters = result.decided_by == "server" or (
@@ -105,6 +101,11 @@ class Chronicle(Recent):
             if self.history.is_due and not outcome.sample.is_frame:
                 self.history.write()
 
+    def flush(self) -> bool:
+        if self.precedes_journal and self.history.holds_waiting:
+            self.history.write(durable=False)
+        return True
+
     def write_event(self, event: Event) -> None:
         if isinstance(event, VisitEnded):
             self.history.add(event)
@@ -113,8 +114,8 @@ class Chronicle(Recent):
             entry = Entry(event.id, event.label, positive, event.decided_by, time=event.time)
             record = Record(entry, Content(is_frame=True))
             if outcome := self.find(event.id):
-                record = self.record(outcome, waits=_lacked_a_link(outcome.result))
-            if isinstance(event.picture, bytes) and not record.entry.waiting:
+                record = self.record(outcome, waits=outcome.lacked_a_link)
+            if event.picture and not (record.entry.waiting and record.content.picture):
                 record = record._replace(content=replace(record.content, picture=event.picture))
             entry = replace(
                 record.entry, visit=event.visit, has_picture=bool(record.content.picture)
@@ -138,7 +139,7 @@ class Chronicle(Recent):
         if outcome.features is not None:
             features = self._classifier.fingerprint.encode() + outcome.features.tobytes()
         content = Content(picture, row, sample.is_frame, outcome.is_familiar, outcome.scene_s)
-        return Record(entry, content, features, self._stake(outcome.result))
+        return Record(entry, content, features, self._stake(outcome))
 
     def _to_ask(self, picture: Picture) -> bytes:
         side = max(ASKED_SIDE, self.server_side)
@@ -152,14 +153,16 @@ class Chronicle(Recent):
         size = Info(input_size=(SHOWN_SIDE, SHOWN_SIDE))
         return encode_upload(picture, region, size, quality=SHOWN_QUALITY)[0]
 
-    def _stake(self, result: Result) -> float:
-        """The expected cost of an answer that the server has not checked."""
+    def _stake(self, outcome: Outcome) -> float:
+        """What the right answer should save, on this sample and on later ones."""
+        result, costs = outcome.result, self._costs
         if result.decided_by == "server" or result.level is None:
             return 0.0
-        chance, costs = (result.level + 0.5) / LEVELS, self._costs
-        if result.positive is False:
-            return costs.false_negative * (chance if result.risk is None else result.risk)
-        return costs.false_positive * (1 - chance if result.risk is None else result.risk)
+        chance, price = (result.level + 0.5) / LEVELS, costs.false_negative
+        if result.positive is not False:
+            chance, price = 1 - chance, costs.false_positive
+        risk = chance if result.risk is None else result.risk
+        return price * risk + self._cheaper_error * outcome.lesson
 
     def _numbers(self, row: Row, with_other_columns: bool) -> dict[str, float]:
         """The server's model may want further columns. A cell of text is never stored."""

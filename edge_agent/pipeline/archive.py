@@ -22,13 +22,17 @@ IN_MEMORY_BYTES = 8_000_000
 class Archive:
     """Call `start` once the outputs are open, `stop` after the link closes, and `close` last."""
 
-    def __init__(self, settings: Settings, router: Router, budget: Budget) -> None:
+    def __init__(self, settings: Settings, router: Router, budget: Budget, waiting: int) -> None:
+        """`waiting` is the count in the last saved status."""
         model, self._router = router.local_model, router
         path = settings.state_dir / HISTORY_FILE if settings.state_dir else None
         path = path if settings.has_history else None
         max_bytes = settings.history_mb * 1e6 if path else IN_MEMORY_BYTES
         self._history = History(
-            path, max_bytes, model.task.description(model.classifier.fingerprint)
+            path,
+            max_bytes,
+            model.task.description(model.classifier.fingerprint),
+            waiting if path else 0,
         )
         # Only the page and a program can correct a result that the history lacks.
         pictures = bool(settings.listen or (path and settings.source is None))
@@ -39,6 +43,7 @@ class Archive:
             stores=bool(path),
             pictures=pictures,
         )
+        self.chronicle.precedes_journal = settings.watch
         self.corrections = Corrections(self.chronicle, router)
         self._outbox = Outbox(self._history.database)
         self._late = None
@@ -52,12 +57,12 @@ class Archive:
         if not self.chronicle.stores:
             return []
         self._history.write()
-        restored = []
-        for output in self._router.delivery.outputs:
-            for event in self._outbox.restore(output.name) if output.takes_events else ():
-                output.write_event(event)
-                restored.append(event)
+        self.corrections.restore()
         self.corrections.catch_up()
+        outputs = {output.name: output for output in self._router.delivery.outputs}
+        restored = self._outbox.restore(outputs)
+        for name, event in restored:
+            outputs[name].write_event(event)
 
         def run(work: Callable[[], None]) -> None:
             try:
@@ -68,7 +73,7 @@ class Archive:
         for name, work in (("history", self._keep_writing), ("late", self._keep_asking)):
             self._threads.append(threading.Thread(target=run, args=(work,), name=name, daemon=True))
             self._threads[-1].start()
-        return restored
+        return [event for _, event in restored]
 
     def ask_while(self, should_go_on: Callable[[], bool]) -> None:
         """A run that ends would otherwise leave its waiting samples to the next."""
@@ -85,8 +90,9 @@ class Archive:
             self._late.end_visit()
 
     def close(self) -> None:
-        if self._threads:
-            self._mirror_unsent()
+        for output in self._router.delivery.outputs if self._threads else ():
+            if self._outbox.mirror(output.name, unsent := output.unsent_events()):
+                output.uncount_drops(len(unsent))
         if self.chronicle.stores:
             self._history.write()
         self._history.database.close()
@@ -98,7 +104,8 @@ class Archive:
             if ticks % TICKS_PER_WRITE == 0 or self._history.is_due:
                 self._history.write()
             self.corrections.catch_up()
-            self._mirror_unsent()
+            for output in self._router.delivery.outputs:
+                self._outbox.mirror(output.name, output.unsent_events())
             if link := self._router.link:
                 self.chronicle.server_side = link.server_side
 
@@ -106,8 +113,3 @@ class Archive:
         while self._late and not self._stopped.wait(TICK_S):
             while not self._stopped.is_set() and self._late.ask_next():
                 pass
-
-    def _mirror_unsent(self) -> None:
-        for output in self._router.delivery.outputs:
-            if output.takes_events:
-                self._outbox.mirror(output.name, output.unsent_events())

@@ -28,9 +28,8 @@ class Corrections:
         self._chronicle, self._history, self._router = chronicle, chronicle.history, router
         self._model = router.local_model
         self._turn = threading.Lock()
-        self._newest_seen = 0
-        self._held = self._model.student.corrections() if self._model.student else {}
-        """The corrections that the learner had at the start."""
+        if self._model.student:
+            self._model.student.note_corrections()
 
     def entries(self, view: View, limit: int, before: int | None = None) -> list[Entry]:
         self._history.write()
@@ -69,18 +68,24 @@ class Corrections:
         return corrected
 
     def catch_up(self) -> None:
-        """Act on the new corrections. The first call restores those that a crash made it forget."""
-        student = self._model.student
+        """Act on the corrections that are new."""
         with self._turn, suppress(DatabaseError):
-            new = self._history.corrections(self._newest_seen)
-            kept = new[-student.learner.max_corrections :] if student else []
-            for correction in new:
-                entry = correction.entry
-                label = entry.label if entry.decided_by == "person" else None
-                should_be_held = kept and correction.number >= kept[0].number
-                if correction.untold or (should_be_held and self._held.get(_key(entry)) != label):
+            for correction in self._history.corrections(-1, untold=True):
+                self._apply(correction)
+
+    def restore(self) -> None:
+        """Teach again what a crash made the learner forget."""
+        if not (student := self._model.student):
+            return
+        held = {c.key: c.label for c in student.learner.knowledge.corrections().values()}
+        with self._turn, suppress(DatabaseError):
+            newest = self._history.corrections(student.learner.max_corrections, untold=False)
+            # One sample can have several entries, and its last correction is the one that counts.
+            last = {self._history.features(c.entry) or c.number: c for c in newest}
+            for correction in sorted(last.values(), key=lambda each: each.number):
+                label = correction.entry.label if correction.entry.decided_by == "person" else None
+                if held.get(_key(correction.entry)) != label:
                     self._apply(correction)
-                self._newest_seen = correction.number
 
     def _find(self, id: str, number: int | None) -> Entry:
         """A recent result that did not matter at the time enters the history now."""
@@ -110,7 +115,8 @@ class Corrections:
             # After an undo, the server's answer counts again.
             taught = verdict if is_persons or entry.decided_by == "server" else None
             key = _key(entry) if is_persons else None
-            router.study.start(partial(model.student.relearn, features, taught, key)).result()
+            said = entry.model_label, entry.local_label
+            router.study.start(partial(model.student.relearn, features, taught, key, said)).result()
         if content.is_frame:
             router.decider.correct_scene(content.scene_s, verdict if is_persons else None)
         if correction.untold:

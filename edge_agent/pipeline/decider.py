@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from edge_agent.events.order import InOrder
 from edge_agent.events.visits import MAX_GAP_S, Sighting, Visits
+from edge_agent.learning.curiosity import FIRST_LESSON
 from edge_agent.learning.metric import Features
 from edge_agent.pipeline.comparison import would_share
 from edge_agent.pipeline.gate import Cells, Gate, Scene
@@ -263,6 +264,10 @@ class Decider:
             features=look.features,
             is_familiar=look.is_familiar,
             scene_s=look.scene_s,
+            # A learner gives no advice before its first answer, which is worth the most.
+            lesson=reading.advice.lesson
+            if reading.advice
+            else FIRST_LESSON * (look.features is not None),
         )
         self._ledger.add(outcome, always_offload_shares=self._would_share(outcome, look, answer))
         if self._follows_all or sample.is_frame:

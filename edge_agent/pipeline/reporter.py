@@ -27,6 +27,10 @@ class Reporter:
         self._router, self._budget, self._recent = router, budget, recent
         self._estimated: tuple[int, Totals] = (-1, Totals())
 
+    def progress(self) -> tuple[int, int]:
+        """It changes whenever a saved status would be out of date."""
+        return self._router.decider.samples, self._recent.history.status()[0]
+
     def status(self, snapshot: Snapshot | None = None, *, thumbnails: bool = False) -> Status:
         link, delivery = self._router.link, self._router.delivery
         ledger, report, _ = snapshot or self._router.decider.snapshot()

@@ -74,7 +74,8 @@ class Router:
 
     def _end(self, offload: Offload, live: bool, answer: Answer | LinkError) -> None:
         if isinstance(answer, LinkError):
-            self._deliver(self.decider.fall_back(offload, answer.reason))
+            first, *followers = self.decider.fall_back(offload, answer.reason)
+            self._deliver([replace(first, lacked_a_link=not answer.is_final), *followers])
             return
         model, asked, reply = self.local_model, offload.observation, answer.reply
         assert asked.reading is not None

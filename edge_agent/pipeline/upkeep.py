@@ -34,7 +34,7 @@ class Upkeep:
         self._decider, self._budget, self._folder = decider, budget, folder
         self._reporter, self._lookout, self._on_fatal = reporter, lookout, on_fatal
         self._answers = answers
-        self._samples_paced = self._samples_saved = decider.samples
+        self._samples_paced, self._progress_saved = decider.samples, reporter.progress()
         self._repeats_paced = decider.repeats
         self._last_sample = None if expected_samples is None else decider.samples + expected_samples
         self._samples_per_pace = max((expected_samples or 100_000) // 100, 1)
@@ -70,11 +70,11 @@ class Upkeep:
     def _save(self, *, final: bool = False) -> None:
         if self._answers:
             self._answers.save(final=final)
-        if self._folder is None or self._decider.samples == self._samples_saved:
+        if self._folder is None or (progress := self._reporter.progress()) == self._progress_saved:
             return
         snapshot = self._decider.snapshot()
         if self._folder.save(snapshot, self._reporter.status(snapshot)):
-            self._samples_saved = snapshot.ledger.samples
+            self._progress_saved = progress
         self._budget.save(final=False)
 
     def _run(self) -> None:

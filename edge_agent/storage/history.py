@@ -22,7 +22,8 @@ HISTORY_FILE = "history.sqlite"
 MAX_BATCH_BYTES, ENTRY_BYTES = 2_000_000, 500
 MAX_UNWRITTEN_BYTES = 16_000_000
 """While the disk refuses them, entries are held in memory up to this size."""
-MAX_CANDIDATES = 100
+MAX_ASKED_FROM = 8
+"""A late question is about one of this many, the most valuable."""
 SAME_SAMPLE_S = 60.0
 """A visit's sample is the entry with its id, if that is no older. Ids recur in later runs."""
 
@@ -72,23 +73,29 @@ class History:
     """`add` only gathers entries, and `write` stores them. Any thread may call it.
 
     The agent gives `max_bytes` and a description of its `task`. Another process may read and
-    correct meanwhile. Apart from `add`, `write` and `status`, a call can raise DatabaseError.
+    correct meanwhile. `waiting` is the last count known, in case the file proves unreadable.
+    Apart from `add`, `write` and `status`, a call can raise DatabaseError.
     """
 
     def __init__(
-        self, path: Path | None, max_bytes: float | None = None, task: bytes = b""
+        self, path: Path | None, max_bytes: float | None = None, task: bytes = b"", waiting: int = 0
     ) -> None:
         self.database = Database(path, _SCHEMA, max_bytes, self._prepare)
         self._task, self._max_batch_bytes = task, min(MAX_BATCH_BYTES, (max_bytes or 0) / 50)
         self._gathering, self._writing = threading.Lock(), threading.Lock()
         self._batch: list[Record | VisitEnded] = []
         self._batch_bytes = self._batch_waiting = self._uncounted_drops = 0
-        self._waiting, self._totals, self._has_opened = 0, HistoryStatus(), False
+        self._waiting, self._totals = waiting, HistoryStatus()
+        self._has_opened = self._needs_sync = False
 
     @property
     def is_due(self) -> bool:
         """Whether so much has gathered that it should be written without delay."""
         return self._batch_bytes > self._max_batch_bytes and not self.database.problem
+
+    @property
+    def holds_waiting(self) -> bool:
+        return self._batch_waiting > 0 and not self.database.problem
 
     def add(self, item: Record | VisitEnded) -> None:
         with self._gathering:
@@ -102,11 +109,11 @@ class History:
             self._batch.append(item)
             self._batch_bytes += _size_bytes(item)
 
-    def write(self) -> None:
-        """What the disk refuses stays gathered for the next call."""
+    def write(self, *, durable: bool = True) -> None:
+        """What the disk refuses stays gathered. Only waiting samples are ever synced."""
         with self._writing, suppress(DatabaseError):
-            while self._batch or self._uncounted_drops:
-                self._write_some()
+            while self._batch or self._uncounted_drops or (durable and self._needs_sync):
+                self._write_some(durable)
             with self.database.reading() as connection:
                 self._read_totals(connection)
 
@@ -157,11 +164,12 @@ class History:
             now = replace(revised(now, verdict, "server"), reason="late", cost=cost)
         with self.database.writing(durable=False) as connection:
             update = "UPDATE entries SET entry = ?, waits = 0, stake = stake * ? "
-            update += "WHERE number = ? AND waits"
-            ended = connection.execute(update, (_encode(now), not verdict, entry.entry)).rowcount
-            if not ended and entry in self.waiting(MAX_CANDIDATES, 0):
-                # Or the server would be paid for it again and again.
-                raise msgspec.ValidationError("an index lists an entry that does not wait")
+            update += "WHERE number = ? AND id = ? AND waits"
+            values = _encode(now), not verdict, entry.entry, entry.id
+            ended = connection.execute(update, values).rowcount
+            if not ended and entry in self.waiting(MAX_ASKED_FROM, 0):
+                # A damaged index would have the server paid for it again and again.
+                raise msgspec.ValidationError("an entry is listed as waiting, and does not wait")
             connection.execute(
                 "UPDATE totals SET answered_late = answered_late + ?, dropped = dropped + ?, "
                 "late_cost = late_cost + ?",
@@ -191,15 +199,15 @@ class History:
             self._read_totals(connection)
         return replace(now, entry=entry.entry, visit=entry.visit)
 
-    def corrections(self, after: int) -> list[Correction]:
-        """The oldest first."""
-        query = "SELECT correction, untold, number, entry, visit FROM entries WHERE correction > ?"
+    def corrections(self, limit: int, *, untold: bool) -> list[Correction]:
+        """The newest of those that the agent has yet to hear of, or else of all, oldest first."""
+        query = "SELECT correction, untold, number, entry, visit FROM entries WHERE "
+        query += (
+            f"{'untold' if untold else 'correction'} IS NOT NULL ORDER BY correction DESC LIMIT ?"
+        )
         with self.database.reading() as connection:
-            rows = connection.execute(f"{query} ORDER BY correction", (after,)).fetchall()
-            return [
-                Correction(int(row[0]), _entry(*row[2:]), row[1] and _decode(row[1]))
-                for row in rows
-            ]
+            rows = connection.execute(query, (limit,)).fetchall()[::-1]
+            return [Correction(int(r[0]), _entry(*r[2:]), r[1] and _decode(r[1])) for r in rows]
 
     def mark_told(self, correction: Correction) -> None:
         """A change that came meanwhile is still untold, and is now a change from this one."""
@@ -219,19 +227,22 @@ class History:
             found = connection.execute(query, (entry.entry,)).fetchone()
         return found[0] if found and isinstance(found[0], bytes) else None
 
-    def _write_some(self) -> None:
+    def _write_some(self, durable: bool) -> None:
         """A transaction stays small, since the log holds all of it."""
         count = size_bytes = 0
         while count < len(self._batch) and size_bytes <= self._max_batch_bytes:
             count, size_bytes = count + 1, size_bytes + _size_bytes(self._batch[count])
         items = self._batch[:count]
         waiting = sum(isinstance(item, Record) and item.entry.waiting for item in items)
-        with self.database.writing(durable=waiting > 0) as connection:
+        needs_sync = self._needs_sync or waiting > 0
+        with self.database.writing(durable=durable and needs_sync) as connection:
             for item in items:
                 _insert(connection, item)
-            if drops := self._uncounted_drops:
+            # A transaction that changes nothing would sync nothing.
+            if (drops := self._uncounted_drops) or not items:
                 connection.execute("UPDATE totals SET dropped = dropped + ?", (drops,))
             self._evict(connection)
+        self._needs_sync = needs_sync and not durable
         with self._gathering:
             del self._batch[:count]
             self._batch_bytes -= size_bytes
@@ -286,6 +297,16 @@ def _entry(number: int, stored: bytes, visit: int | None) -> Entry:
     return replace(_decode(stored), entry=number, visit=visit)
 
 
+def _is_known_file(connection: sqlite3.Connection, entry: Entry) -> bool:
+    """A folder may be classified again. A file must not wait twice, or once it is answered."""
+    same = "id = ? AND time = ? AND"
+    if entry.decided_by == "server":
+        update = f"UPDATE entries SET waits = 0, entry = ?, stake = 0 WHERE {same} waits"
+        return connection.execute(update, (_encode(entry), entry.id, entry.time)).rowcount > 0
+    query = f"SELECT 1 FROM entries WHERE {same} (waits OR before IS NOT NULL OR stake = 0)"
+    return entry.waiting and bool(connection.execute(query, (entry.id, entry.time)).fetchone())
+
+
 def _insert(connection: sqlite3.Connection, item: Record | VisitEnded) -> None:
     if isinstance(item, VisitEnded):
         update = "UPDATE entries SET visit_end = ? WHERE visit_end = 9e999 AND visit = ?"
@@ -303,6 +324,8 @@ def _insert(connection: sqlite3.Connection, item: Record | VisitEnded) -> None:
         connection.execute(update, (*visit, number))
         if item.content.picture and not waits:  # A visit's picture is the larger.
             connection.execute("UPDATE samples SET content = ? WHERE number = ?", (content, number))
+        return
+    if not (item.content.is_frame or entry.visit) and _is_known_file(connection, entry):
         return
     since_s = time.time() if entry.waiting and item.content.is_frame else None
     number = connection.execute(

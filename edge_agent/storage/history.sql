@@ -4,7 +4,7 @@ CREATE TABLE entries (
     time REAL NOT NULL,
     entry BLOB NOT NULL,        -- JSON: the result as it now stands
     before BLOB,                -- the same before a person's answer, while there is one
-    stake REAL NOT NULL,        -- the expected cost of the device's answer; 0 once it is checked
+    stake REAL NOT NULL,        -- what the right answer should save; 0 once the server has given it
     waits INTEGER NOT NULL,
     waits_since REAL,           -- for a camera's frame, when it was stored
     visit INTEGER,              -- set if the entry stands for a visit that began about `time`
@@ -19,6 +19,7 @@ CREATE INDEX waiting_by_time ON entries (time) WHERE waits;
 CREATE INDEX doubtful ON entries (stake) WHERE stake > 0 AND before IS NULL;
 CREATE INDEX visits ON entries (number) WHERE visit_end IS NOT NULL;
 CREATE INDEX visits_by_end ON entries (visit_end) WHERE visit_end IS NOT NULL;
+CREATE INDEX untold ON entries (correction) WHERE untold IS NOT NULL;
 CREATE INDEX corrections ON entries (correction) WHERE correction IS NOT NULL;
 
 -- Apart from the entries, so that changing an answer does not write its picture again.

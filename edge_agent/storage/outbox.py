@@ -1,6 +1,6 @@
 """Keeps the events that an output has yet to send, so that they survive a restart."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 
 import msgspec
@@ -21,17 +21,20 @@ class Outbox:
         self._database = database
         self._stored: dict[str, set[bytes]] = {}
 
-    def restore(self, output: str) -> list[Event]:
-        """What an earlier run left for the output of this name, the oldest first."""
-        query = "SELECT event, picture FROM unsent WHERE output = ? ORDER BY rowid"
+    def restore(self, outputs: Container[str]) -> list[tuple[str, Event]]:
+        """What an earlier run left for these outputs, the oldest first. The rest is deleted."""
+        restored = []
+        query = "SELECT output, event, picture FROM unsent ORDER BY rowid"
         with suppress(DatabaseError), self._database.reading() as connection:
-            rows = connection.execute(query, (output,)).fetchall()
-            self._stored[output] = {event for event, _ in rows}
-            return [replace(_decode(event), picture=picture) for event, picture in rows]
-        return []
+            for output, event, picture in connection.execute(query).fetchall():
+                self._stored.setdefault(output, set()).add(event)
+                restored.append((output, replace(_decode(event), picture=picture)))
+        for output in [name for name in self._stored if name not in outputs]:
+            self.mirror(output, [])
+        return [each for each in restored if each[0] in outputs]
 
-    def mirror(self, output: str, unsent: Iterable[Event]) -> None:
-        """What the disk refuses is tried again at the next call."""
+    def mirror(self, output: str, unsent: Iterable[Event]) -> bool:
+        """Return whether they are stored. What the disk refuses is tried at the next call."""
         stored = self._stored.get(output, set())
         pictures, room_bytes = {}, PICTURES_SHARE * self._database.max_file_bytes
         for event in unsent:
@@ -40,7 +43,7 @@ class Outbox:
                 event.picture if room_bytes > 0 else None
             )
         if pictures.keys() == stored:
-            return
+            return True
         with suppress(DatabaseError):
             with self._database.writing(durable=True) as connection:
                 gone = [(output, event) for event in stored - pictures.keys()]
@@ -48,3 +51,5 @@ class Outbox:
                 new = [(output, *each) for each in pictures.items() if each[0] not in stored]
                 connection.executemany("INSERT OR IGNORE INTO unsent VALUES (?, ?, ?)", new)
             self._stored[output] = set(pictures)
+            return True
+        return False

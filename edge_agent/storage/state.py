@@ -68,7 +68,7 @@ class StateFolder:
             self.close()
             raise
         self.budget_store = Store(path / "budget.json")
-        self.ledger = self._saved.ledger
+        self.ledger, self.waiting = self._saved.ledger, self._saved.status.get("waiting", 0)
 
     def restored(self, build: Callable[[], Policy]) -> Policy:
         policy = build()
