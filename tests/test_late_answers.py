@@ -296,3 +296,4 @@ def test_samples_lost_with_the_whole_file_are_counted(state):
     (state / "history.sqlite").write_bytes(b"not a database" * 100)
     with refusing_url() as url, coat_agent(url, state_dir=state) as agent:
         wait_until(lambda: agent.status()["history"]["dropped"] == 5)
+        assert agent.status()["history"]["problem"] is None

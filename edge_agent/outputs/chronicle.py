@@ -114,7 +114,9 @@ class Chronicle(Recent):
             entry = Entry(event.id, event.label, positive, event.decided_by, time=event.time)
             record = Record(entry, Content(is_frame=True))
             if outcome := self.find(event.id):
-                record = self.record(outcome, waits=outcome.lacked_a_link)
+                # Any sample but a frame is waiting already, if it has to.
+                waits = outcome.lacked_a_link and outcome.sample.is_frame
+                record = self.record(outcome, waits=waits)
             if event.picture and not (record.entry.waiting and record.content.picture):
                 record = record._replace(content=replace(record.content, picture=event.picture))
             entry = replace(

@@ -88,6 +88,7 @@ class Archive:
             thread.join()
         if self._late:
             self._late.end_visit()
+            self._history.write()  # The last status then has the true count.
 
     def close(self) -> None:
         for output in self._router.delivery.outputs if self._threads else ():

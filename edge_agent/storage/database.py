@@ -108,7 +108,8 @@ class Database:
             connection.execute(f"PRAGMA journal_size_limit = {self._log_bytes}")
             connection.execute("PRAGMA cache_size = -512")
             self._prepare(connection, self._damaged)
-            self._damaged = None
+            if self._damaged:
+                self._damaged = self.problem = None
         return connection
 
     def _recover(self, error: Exception) -> DatabaseError:
