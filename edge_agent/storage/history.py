@@ -86,12 +86,14 @@ class History:
         self._batch: list[Record | VisitEnded] = []
         self._batch_bytes = self._batch_waiting = self._uncounted_drops = 0
         self._waiting, self._totals = waiting, HistoryStatus()
-        self._has_opened = self._needs_sync = False
+        self._has_opened = self._needs_sync = self._has_visit = False
 
     @property
     def is_due(self) -> bool:
-        """Whether so much has gathered that it should be written without delay."""
-        return self._batch_bytes > self._max_batch_bytes and not self.database.problem
+        """Whether much has gathered, or a visit, which a crash would have announced twice."""
+        return (
+            self._has_visit or self._batch_bytes > self._max_batch_bytes
+        ) and not self.database.problem
 
     @property
     def holds_waiting(self) -> bool:
@@ -106,12 +108,14 @@ class History:
                     self._uncounted_drops += waits
                     return
                 self._batch_waiting += waits
+                self._has_visit |= item.entry.visit is not None
             self._batch.append(item)
             self._batch_bytes += _size_bytes(item)
 
     def write(self, *, durable: bool = True) -> None:
         """What the disk refuses stays gathered. Only waiting samples are ever synced."""
         with self._writing, suppress(DatabaseError):
+            self._has_visit = False
             while self._batch or self._uncounted_drops or (durable and self._needs_sync):
                 self._write_some(durable)
             with self.database.reading() as connection:
