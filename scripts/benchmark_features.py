@@ -21,6 +21,9 @@ from edge_agent import Agent
 from edge_agent.commands.demo.server import loopback_server
 from edge_agent.formats.fitting import aligned
 from edge_agent.model.bundled import MODELS
+from edge_agent.records import Entry
+from edge_agent.storage.batch import Content, Record
+from edge_agent.storage.history import HISTORY_FILE, History
 
 Work = Callable[[], object]
 SMALL_MODEL = ["--model", "fashion-small", "--policy", "always-local"]
@@ -50,6 +53,21 @@ def thumbnails() -> list[bytes]:
     return files
 
 
+def filled_history(state: Path, entries: int, picture: bytes) -> Path:
+    """Each entry is as large as a photo's, so 10,000 fill the default 200 MB."""
+    if not state.exists():
+        state.mkdir()
+        history = History(state / HISTORY_FILE, max_bytes=1e12)
+        for index in range(entries):
+            entry = Entry(str(index), "other", False, "fallback", waiting=index % 2 == 0)
+            history.add(Record(entry, Content(picture.ljust(18_000)), stake=1 / (1 + index)))
+            if history.is_due:
+                history.write()
+        history.write()
+        history.database.close()
+    return state
+
+
 def features(scratch: Path, size: int, url: str) -> Iterator[tuple[str, int, Work]]:
     """Each feature's name, its number of items, and the work to time."""
     binary, many = (
@@ -77,6 +95,14 @@ def features(scratch: Path, size: int, url: str) -> Iterator[tuple[str, int, Wor
     (folder / "new.jpg").write_bytes(pictures[0])
     yield "a restart, to the one new file", size, command(*watching, "--limit", 1)
     yield "status, after those samples", size, command("status", "--state-dir", scratch / "state")
+
+    for name, arguments in [
+        ("a start", [*SMALL_MODEL, "--source", folder / "new.jpg", "--history-mb", 1e6]),
+        ("history --last 20", ["history", "--last", 20]),
+        ("correct", ["correct", 0, "coat"]),
+    ]:
+        state = filled_history(scratch / "history", size, pictures[0])
+        yield f"{name}, with a history of", size, command(*arguments, "--state-dir", state)
 
     def library(policy: str, count: int) -> None:
         with Agent(model="fashion-small", server=url, policy=policy) as agent:

@@ -25,7 +25,8 @@ from edge_agent.records import (
     VisitEnded,
     VisitStarted,
 )
-from edge_agent.storage.history import Content, History, Record
+from edge_agent.storage.batch import Content, Record
+from edge_agent.storage.history import History
 
 DOUBTFUL_FROM = 0.1
 """An answer is doubtful if its stake is above this share of the cheaper error's."""

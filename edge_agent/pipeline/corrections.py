@@ -16,7 +16,7 @@ from edge_agent.pipeline.stored import stored_features, stored_sample
 from edge_agent.records import Entry, Sample, revision
 from edge_agent.status.review import View
 from edge_agent.storage.database import DatabaseError
-from edge_agent.storage.history import Correction
+from edge_agent.storage.history import Amendment
 
 CANDIDATES = 200
 
@@ -102,7 +102,7 @@ class Corrections:
             raise LookupError(f"neither the history nor the recent results hold {id!r:.80}")
         return found
 
-    def _apply(self, correction: Correction) -> None:
+    def _apply(self, correction: Amendment) -> None:
         entry, model, router = correction.entry, self._model, self._router
         content = self._history.content(entry)
         sample = stored_sample(entry, content, model)

@@ -22,8 +22,9 @@ from edge_agent.pipeline.local_model import Observation
 from edge_agent.pipeline.router import Router
 from edge_agent.pipeline.stored import stored_features, stored_sample
 from edge_agent.records import Entry, Event, Verdict, revision
+from edge_agent.storage.batch import Content
 from edge_agent.storage.database import DatabaseError
-from edge_agent.storage.history import MAX_ASKED_FROM, Content, History
+from edge_agent.storage.history import MAX_ASKED_FROM, History
 
 if TYPE_CHECKING:
     from edge_agent.link.client import Answer

@@ -7,7 +7,8 @@ from edge_agent.model.images import Cropped
 from edge_agent.pipeline.local_model import LocalModel
 from edge_agent.records import Entry, Sample
 from edge_agent.sources.caller import to_sample
-from edge_agent.storage.history import Content, History
+from edge_agent.storage.batch import Content
+from edge_agent.storage.history import History
 
 
 def stored_sample(entry: Entry, content: Content, model: LocalModel) -> Sample:

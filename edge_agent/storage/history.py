@@ -9,23 +9,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from edge_agent.records import Entry, Verdict, VisitEnded, revised
 from edge_agent.status.document import HistoryStatus
 from edge_agent.status.review import View
+from edge_agent.storage.batch import Batch, Content, Record, insert
 from edge_agent.storage.database import Database, DatabaseError
 from edge_agent.storage.salvage import salvage
 
 HISTORY_FILE = "history.sqlite"
-MAX_BATCH_BYTES, ENTRY_BYTES = 2_000_000, 500
-MAX_UNWRITTEN_BYTES = 16_000_000
-"""While the disk refuses them, entries are held in memory up to this size."""
+MAX_BATCH_BYTES = 2_000_000
 MAX_ASKED_FROM = 8
 """A late question is about one of this many, the most valuable."""
-SAME_SAMPLE_S = 60.0
-"""A visit's sample is the entry with its id, if that is no older. Ids recur in later runs."""
 
 _SCHEMA = Path(__file__).with_suffix(".sql").read_text("utf-8")
 _VIEWS = {
@@ -36,31 +32,7 @@ _VIEWS = {
 _encode, _decode = msgspec.json.encode, msgspec.json.Decoder(Entry).decode
 
 
-class Content(Struct, omit_defaults=True):
-    """What is stored of a sample, so that it can be shown, asked about and learned."""
-
-    picture: bytes | None = None
-    row: dict[str, float] | None = None
-    is_frame: bool = False
-    is_familiar: bool = False
-    scene_s: float | None = None
-
-
-class Record(NamedTuple):
-    """An entry on its way into the history."""
-
-    entry: Entry
-    content: Content
-    features: bytes | None = None
-    stake: float = 0.0
-
-    @property
-    def size_bytes(self) -> int:
-        sample_bytes = len(self.content.picture or b"") + 100 * len(self.content.row or ())
-        return ENTRY_BYTES + len(self.entry.id) + sample_bytes + len(self.features or b"")
-
-
-class Correction(NamedTuple):
+class Amendment(NamedTuple):
     """An entry that a person has answered, or whose correction was undone."""
 
     number: int
@@ -82,50 +54,39 @@ class History:
     ) -> None:
         self.database = Database(path, _SCHEMA, max_bytes, self._prepare)
         self._task, self._max_batch_bytes = task, min(MAX_BATCH_BYTES, (max_bytes or 0) / 50)
-        self._gathering, self._writing = threading.Lock(), threading.Lock()
-        self._batch: list[Record | VisitEnded] = []
-        self._batch_bytes = self._batch_waiting = self._uncounted_drops = 0
+        self._batch, self._writing = Batch(), threading.Lock()
         self._waiting, self._totals = waiting, HistoryStatus()
-        self._has_opened = self._needs_sync = self._has_visit = False
+        self._has_opened = self._needs_sync = False
 
     @property
     def is_due(self) -> bool:
         """Whether much has gathered, or a visit, which a crash would have announced twice."""
-        return (
-            self._has_visit or self._batch_bytes > self._max_batch_bytes
-        ) and not self.database.problem
+        is_much = self._batch.size_bytes > self._max_batch_bytes
+        return (is_much or self._batch.visits > 0) and not self.database.problem
 
     @property
     def holds_waiting(self) -> bool:
-        return self._batch_waiting > 0 and not self.database.problem
+        return self._batch.waiting > 0 and not self.database.problem
 
     def add(self, item: Record | VisitEnded) -> None:
-        with self._gathering:
-            if isinstance(item, Record):
-                waits = item.entry.waiting
-                # The second half of the room is for waiting samples alone.
-                if self._batch_bytes > MAX_UNWRITTEN_BYTES / (1 if waits else 2):
-                    self._uncounted_drops += waits
-                    return
-                self._batch_waiting += waits
-                self._has_visit |= item.entry.visit is not None
-            self._batch.append(item)
-            self._batch_bytes += _size_bytes(item)
+        self._batch.add(item)
 
     def write(self, *, durable: bool = True) -> None:
-        """What the disk refuses stays gathered. Only waiting samples are ever synced."""
+        """What the disk refuses stays gathered. Only waiting samples are worth a sync."""
         with self._writing, suppress(DatabaseError):
-            self._has_visit = False
-            while self._batch or self._uncounted_drops or (durable and self._needs_sync):
-                self._write_some(durable)
+            while self._batch.items or self._batch.dropped:
+                self._write_some()
             with self.database.reading() as connection:
                 self._read_totals(connection)
+                if durable and self._needs_sync:
+                    connection.execute("PRAGMA wal_checkpoint")
+                    self._needs_sync = False
 
     def status(self) -> tuple[int, HistoryStatus]:
         """How many samples are waiting, and what became of the others. It never reads the disk."""
-        dropped, problem = self._totals.dropped + self._uncounted_drops, self.database.problem
+        dropped, problem = self._totals.dropped + self._batch.dropped, self.database.problem
         totals = replace(self._totals, dropped=dropped, problem=problem)
-        return self._waiting + self._batch_waiting, totals
+        return self._waiting + self._batch.waiting, totals
 
     def task(self) -> bytes:
         """The description that the agent last gave."""
@@ -203,7 +164,7 @@ class History:
             self._read_totals(connection)
         return replace(now, entry=entry.entry, visit=entry.visit)
 
-    def corrections(self, limit: int, *, untold: bool) -> list[Correction]:
+    def corrections(self, limit: int, *, untold: bool) -> list[Amendment]:
         """The newest of those that the agent has yet to hear of, or else of all, oldest first."""
         query = "SELECT correction, untold, number, entry, visit FROM entries WHERE "
         query += (
@@ -211,9 +172,9 @@ class History:
         )
         with self.database.reading() as connection:
             rows = connection.execute(query, (limit,)).fetchall()[::-1]
-            return [Correction(int(r[0]), _entry(*r[2:]), r[1] and _decode(r[1])) for r in rows]
+            return [Amendment(int(r[0]), _entry(*r[2:]), r[1] and _decode(r[1])) for r in rows]
 
-    def mark_told(self, correction: Correction) -> None:
+    def mark_told(self, correction: Amendment) -> None:
         """A change that came meanwhile is still untold, and is now a change from this one."""
         update = "UPDATE entries SET untold = CASE WHEN correction != ? THEN ? END WHERE number = ?"
         with self.database.writing(durable=False) as connection:
@@ -231,28 +192,16 @@ class History:
             found = connection.execute(query, (entry.entry,)).fetchone()
         return found[0] if found and isinstance(found[0], bytes) else None
 
-    def _write_some(self, durable: bool) -> None:
+    def _write_some(self) -> None:
         """A transaction stays small, since the log holds all of it."""
-        count = size_bytes = 0
-        while count < len(self._batch) and size_bytes <= self._max_batch_bytes:
-            count, size_bytes = count + 1, size_bytes + _size_bytes(self._batch[count])
-        items = self._batch[:count]
-        waiting = sum(isinstance(item, Record) and item.entry.waiting for item in items)
-        needs_sync = self._needs_sync or waiting > 0
-        with self.database.writing(durable=durable and needs_sync) as connection:
+        items, dropped = self._batch.oldest(self._max_batch_bytes), self._batch.dropped
+        self._needs_sync |= self._batch.waiting > 0
+        with self.database.writing(durable=False) as connection:
             for item in items:
-                _insert(connection, item)
-            # A transaction that changes nothing would sync nothing.
-            if (drops := self._uncounted_drops) or not items:
-                connection.execute("UPDATE totals SET dropped = dropped + ?", (drops,))
+                insert(connection, item)
+            connection.execute("UPDATE totals SET dropped = dropped + ?", (dropped,))
             self._evict(connection)
-        self._needs_sync = needs_sync and not durable
-        with self._gathering:
-            del self._batch[:count]
-            self._batch_bytes -= size_bytes
-            self._batch_waiting -= waiting
-            self._waiting += waiting
-            self._uncounted_drops -= drops
+        self._batch.remove(len(items), dropped)
 
     def _evict(self, connection: sqlite3.Connection) -> None:
         oldest = "SELECT number FROM entries ORDER BY waits, before IS NOT NULL, number LIMIT 1"
@@ -293,48 +242,5 @@ class History:
         self._read_totals(connection)
 
 
-def _size_bytes(item: Record | VisitEnded) -> int:
-    return item.size_bytes if isinstance(item, Record) else ENTRY_BYTES
-
-
 def _entry(number: int, stored: bytes, visit: int | None) -> Entry:
     return replace(_decode(stored), entry=number, visit=visit)
-
-
-def _is_known_file(connection: sqlite3.Connection, entry: Entry) -> bool:
-    """A folder may be classified again. A file must not wait twice, or once it is answered."""
-    same = "id = ? AND time = ? AND"
-    if entry.decided_by == "server":
-        update = f"UPDATE entries SET waits = 0, entry = ?, stake = 0 WHERE {same} waits"
-        return connection.execute(update, (_encode(entry), entry.id, entry.time)).rowcount > 0
-    query = f"SELECT 1 FROM entries WHERE {same} (waits OR before IS NOT NULL OR stake = 0)"
-    return entry.waiting and bool(connection.execute(query, (entry.id, entry.time)).fetchone())
-
-
-def _insert(connection: sqlite3.Connection, item: Record | VisitEnded) -> None:
-    if isinstance(item, VisitEnded):
-        update = "UPDATE entries SET visit_end = ? WHERE visit_end = 9e999 AND visit = ?"
-        connection.execute(update, (item.time, item.visit))
-        return
-    entry, content = item.entry, msgspec.msgpack.encode(item.content)
-    visit = (entry.visit, math.inf) if entry.visit else (None, None)
-    query = "SELECT number, waits FROM entries WHERE id = ? AND abs(time - ?) < ? AND visit IS NULL"
-    same = (
-        entry.visit and connection.execute(query, (entry.id, entry.time, SAME_SAMPLE_S)).fetchall()
-    )
-    if same:
-        number, waits = max(same)
-        update = "UPDATE entries SET visit = ?, visit_end = ? WHERE number = ?"
-        connection.execute(update, (*visit, number))
-        if item.content.picture and not waits:  # A visit's picture is the larger.
-            connection.execute("UPDATE samples SET content = ? WHERE number = ?", (content, number))
-        return
-    if not (item.content.is_frame or entry.visit) and _is_known_file(connection, entry):
-        return
-    since_s = time.time() if entry.waiting and item.content.is_frame else None
-    number = connection.execute(
-        "INSERT INTO entries (id, time, entry, stake, waits, waits_since, visit, visit_end) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (entry.id, entry.time, _encode(entry), item.stake, entry.waiting, since_s, *visit),
-    ).lastrowid
-    connection.execute("INSERT INTO samples VALUES (?, ?, ?)", (number, item.features, content))

@@ -12,7 +12,7 @@ CREATE TABLE entries (
     correction INTEGER,         -- rises with each correction or undo
     untold BLOB                 -- JSON: the result as last announced, until the agent has caught up
 );
-CREATE INDEX by_id ON entries (id);
+CREATE INDEX by_id ON entries (id, time);
 CREATE INDEX by_eviction ON entries (waits, before IS NOT NULL, number);
 CREATE INDEX waiting ON entries (stake DESC) WHERE waits;
 CREATE INDEX waiting_by_time ON entries (time) WHERE waits;

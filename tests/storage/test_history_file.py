@@ -8,8 +8,9 @@ from contextlib import closing
 import pytest
 
 from edge_agent.records import Entry, Verdict
-from edge_agent.storage import history as history_module
-from edge_agent.storage.history import Content, History, Record
+from edge_agent.storage import batch
+from edge_agent.storage.batch import Content, Record
+from edge_agent.storage.history import History
 from support.agents import coat_agent, picture
 from support.mock_server import MockServer
 
@@ -96,7 +97,7 @@ def test_every_waiting_sample_is_still_waiting_or_answered_or_counted(opened, se
 
 
 def test_a_full_disk_holds_entries_back_and_counts_what_memory_cannot_hold(opened, monkeypatch):
-    monkeypatch.setattr(history_module, "MAX_UNWRITTEN_BYTES", 100_000)
+    monkeypatch.setattr(batch, "MAX_UNWRITTEN_BYTES", 100_000)
     history, limits = opened(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
     try:
