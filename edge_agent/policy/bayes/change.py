@@ -17,7 +17,7 @@ ALARM = 60_000
 """The likelihood ratio that raises an alarm. Each test errs once in about as many labels."""
 CALM = 55
 """Above this likelihood ratio, audits multiply until the matter is settled."""
-AUDIT_CALM = 4.5
+AUDIT_CALM = 3
 MAX_SUSPICION = 200
 REMEMBERED = 48
 

@@ -5,7 +5,7 @@ of each level's own. All three have Gaussian priors, and the posterior is Laplac
 Nothing forces the curve to rise: a model shown the wrong scene can be flat or reversed.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,13 +15,17 @@ from edge_agent.policy.bayes.scale import LOG_ODDS, Floats, sigmoid
 
 PRIOR_SLOPE = 0.7
 """The slope starts below 1, because small models tend to be too sure."""
-OFFSET_SD = 1.5
-SLOPE_SD = 0.5
-BEND_SD = 0.7
-BEND_LENGTH = 1.5
-LEVEL_SD = 0.16
-END_LEVEL_SD = 0.7
+OFFSET_SD = 4.0
+"""This is wide, because an event may be a thousand times rarer than the model was taught."""
+SLOPE_SD = 1.2
+BEND_SD = 0.6
+BEND_LENGTH = 2.0
+LEVEL_SD = 0.25
+END_LEVEL_SD = 1.0
 """Levels 0 and 255 collect every score beyond them, so they may differ from their neighbours."""
+SKEW = 0.3
+"""Labels rule out a higher rate of the rarer answer far more firmly than a lower one. A Gaussian's
+tails are equal, so this draws in the one that points towards even odds."""
 MAX_LABELS_A_LEVEL = 2000
 """Beyond this, a level's older labels fade."""
 MAX_NEWTON_STEPS = 12
@@ -70,7 +74,9 @@ class Posterior:
 
     def quantiles(self, deviations: Floats) -> Floats:
         """The chance at each level (columns), so many standard deviations (rows) from its mode."""
-        return sigmoid(self.log_odds + deviations[:, None] * np.sqrt(self.variance))
+        steps = deviations[:, None] * np.sqrt(self.variance)
+        skew = SKEW * (1 - 2 * self.chance) * (1 - self.variance / PRIOR_VARIANCE)
+        return sigmoid(self.log_odds + steps / (1 + np.maximum(skew * steps, 0)))
 
     def resolved_by_label(self, stakes: Floats) -> Floats:
         """Per level, the sum of all `stakes`, each times the share of its variance a label ends."""
@@ -82,14 +88,27 @@ class Posterior:
         resolved: Floats = covariances * information / (1 + information * self.variance)
         return resolved
 
+    def state(self) -> dict[str, Any]:
+        return {"precision": self.precision.tolist(), "pull": self.pull.tolist()}
 
-class CurveModel:
-    """Label counts per level, and the posterior as of the last `fit`."""
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> Self:
+        most_pull = 2 * MAX_LOG_ODDS * MAX_LABELS_A_LEVEL
+        return cls(
+            np.array(saved.numbers(state["precision"], LEVELS, 0, MAX_LABELS_A_LEVEL)),
+            np.array(saved.numbers(state["pull"], LEVELS, -most_pull, most_pull)),
+        )
+
+
+PRIOR = Posterior(np.zeros(LEVELS), np.zeros(LEVELS))
+
+
+class LabelCounts:
+    """Per level, how many labels there were, and how many of them were positive."""
 
     def __init__(self) -> None:
         self._labels = [0.0] * LEVELS
         self._positives = [0.0] * LEVELS
-        self.posterior = Posterior(np.zeros(LEVELS), np.zeros(LEVELS))
 
     @property
     def evidence(self) -> float:
@@ -103,44 +122,34 @@ class CurveModel:
             self._labels[level] *= 0.75
             self._positives[level] *= 0.75
 
-    def shrink(self, factor: float) -> None:
-        self._labels = [count * factor for count in self._labels]
-        self._positives = [count * factor for count in self._positives]
+    def shrink(self, factor: float, decimals: int = 4) -> None:
+        counts = factor * np.array([self._labels, self._positives])
+        self._labels, self._positives = counts.round(decimals).tolist()
 
-    def fit(self) -> None:
-        # Rounding, here and below, keeps the saved state short.
-        labels, positives = np.array(self._labels).round(5), np.array(self._positives).round(5)
+    def fit(self, start: Posterior) -> Posterior:
+        # Rounding, here and elsewhere, keeps the saved state short.
+        labels, positives = np.array(self._labels).round(4), np.array(self._positives).round(4)
         self._labels, self._positives = labels.tolist(), positives.tolist()
-        point = self.posterior.log_odds
+        point = start.log_odds
         for _ in range(MAX_NEWTON_STEPS):
             chance = sigmoid(point)
             expected = labels * chance
             precision = expected * (1 - chance)
             pull = precision * (point - PRIOR_MEAN) + positives - expected
-            self.posterior = Posterior(precision.round(6), pull.round(6))
-            step = self.posterior.log_odds - point
+            posterior = Posterior(precision.round(5), pull.round(5))
+            step = posterior.log_odds - point
             longest = np.abs(step).max()
             if longest < 0.3:
                 break
             # A full step from a confident mistake overshoots into the opposite one.
             point = point + step * min(1, 2 / longest)
+        return posterior
 
     def state(self) -> dict[str, Any]:
-        return {
-            "labels": list(self._labels),
-            "positives": list(self._positives),
-            "precision": self.posterior.precision.tolist(),
-            "pull": self.posterior.pull.tolist(),
-        }
+        return {"labels": list(self._labels), "positives": list(self._positives)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        most = MAX_LABELS_A_LEVEL
-        signed = (-2 * MAX_LOG_ODDS * most, 2 * MAX_LOG_ODDS * most)
-        self._labels = saved.numbers(state["labels"], LEVELS, 0, most)
-        self._positives = saved.numbers(state["positives"], LEVELS, 0, most)
+        self._labels = saved.numbers(state["labels"], LEVELS, 0, MAX_LABELS_A_LEVEL)
+        self._positives = saved.numbers(state["positives"], LEVELS, 0, MAX_LABELS_A_LEVEL)
         if any(p > n for p, n in zip(self._positives, self._labels, strict=True)):
             raise ValueError("a level has more positive labels than labels")
-        self.posterior = Posterior(
-            np.array(saved.numbers(state["precision"], LEVELS, 0, most)),
-            np.array(saved.numbers(state["pull"], LEVELS, *signed)),
-        )

@@ -7,14 +7,20 @@ import numpy as np
 
 from edge_agent.policy.base import Costs
 from edge_agent.policy.bayes.curve import Posterior
-from edge_agent.policy.bayes.scale import Floats
+from edge_agent.policy.bayes.scale import LOG_ODDS, Floats, sigmoid
 
-AUDIT_RATE = 0.0003
+AUDIT_RATE = 0.0004
 SENTINEL_RATE = 0.001
 """Both rates hold where an audit's extra cost equals the cost of a wrong answer."""
 MIN_EXTRA = 0.002
 """Caps the rates where an audit is next to free."""
+BUSY_SHARE = 0.1
+MIN_ACTIVITY = 0.05
+"""With fewer positives than the busy share there is less to miss, so audits thin, down to this."""
+SURENESS = 25
+"""The audit of an overruled level goes as this power of the model's confidence."""
 
+_MODELS_CHANCE = sigmoid(LOG_ODDS)
 _DEVIATIONS = np.linspace(-3.5, 3.5, 15)
 _WEIGHTS = np.exp(-(_DEVIATIONS**2) / 2) / np.exp(-(_DEVIATIONS**2) / 2).sum()
 
@@ -48,18 +54,30 @@ def label_value(
     return posterior.resolved_by_label(traffic * np.maximum(guessing - knowing, 0))
 
 
-def audit_chances(saving: Floats, stake: Floats, traffic: Floats, watchfulness: float) -> Floats:
+def audit_chances(
+    chance: Floats, saving: Floats, traffic: Floats, costs: Costs, watchfulness: float
+) -> Floats:
     """Per level, the chance of offloading a sample only to check that nothing has changed.
 
-    Checking at rate r costs r × extra, and a change costs its `stake` for a time of 1/r. The sum is
+    Checking at rate r costs r × extra, and a change costs its stake for a time of 1/r. The sum is
     least where r goes as √(stake / extra). A thin audit covers every level. A change to the link or
     to all labels shows at any level, so a denser one takes just those that cost least to ask about,
-    and none where ordinary offloads already keep watch.
+    and none where ordinary offloads already keep watch. A third takes the levels where the model is
+    surest and yet overruled, since that is where an absent event will show when it comes.
     """
+    positive = chance >= costs.break_even
+    stake = np.where(positive, costs.false_positive, costs.false_negative)
     rate = np.sqrt(stake / np.maximum(-saving, MIN_EXTRA * stake + 1e-300))
-    order = np.argsort(-saving, kind="stable")
-    share = traffic[order]
-    cheaper = np.cumsum(share) - share
-    sentinel = np.empty_like(saving)
-    sentinel[order] = (SENTINEL_RATE * watchfulness * rate[order] - cheaper) / share
-    return np.maximum(AUDIT_RATE * rate, sentinel).clip(0, 1)
+    activity = min(max(float(traffic @ chance) / BUSY_SHARE, MIN_ACTIVITY), 1)
+    cheapest = _take_first(saving, traffic, traffic, (activity + watchfulness - 1) * rate)
+    objection = np.where(positive, 1 - _MODELS_CHANCE, _MODELS_CHANCE)
+    surest = _take_first(objection, traffic, traffic * (saving <= 0), objection**SURENESS * rate)
+    return np.maximum(AUDIT_RATE * activity * rate, np.maximum(cheapest, surest)).clip(0, 1)
+
+
+def _take_first(merit: Floats, traffic: Floats, counted: Floats, rate: Floats) -> Floats:
+    """Chances that audit whole levels, best first, until their `counted` traffic fills the rate."""
+    order = np.argsort(-merit, kind="stable")
+    ahead = np.empty_like(merit)
+    ahead[order] = np.cumsum(counted[order]) - counted[order]
+    return (SENTINEL_RATE * rate - ahead) / traffic

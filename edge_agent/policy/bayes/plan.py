@@ -16,6 +16,9 @@ from edge_agent.policy.fixed import first_positive_level
 INFORMED_VARIANCE = 0.5 * PRIOR_VARIANCE
 """The prior may overrule the model at a level only once labels have cut its variance to this."""
 PRIOR_CHANCE = sigmoid(PRIOR_MEAN)
+CLASS_LESSON = 0.05
+"""About a quarter of the share of a class's samples within one unit of log-odds of a threshold."""
+_HERMITE_POINTS, _HERMITE_WEIGHTS = np.array([-1, 0, 1]) * 3**0.5, np.array([1, 4, 1]) / 6
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,15 @@ class Plan:
         is_guess = (positive == priors_own) & (posterior.variance >= INFORMED_VARIANCE)
         answer = np.where(is_guess, models_own, positive)
         self.positive: list[bool] = answer.tolist()
-        self.risk: list[float] = np.where(answer, 1 - chance, chance).tolist()
+        # A level that looks safe by luck gets no more labels, so the mode would be too hopeful.
+        mean = _HERMITE_WEIGHTS @ posterior.quantiles(_HERMITE_POINTS)
+        self.risk: list[float] = np.where(answer, 1 - mean, mean).tolist()
         self.unsure: list[bool] = (local > coin_toss_cost(costs) / 2).tolist()
         self.saving: list[float] = saving.tolist()
         """What an offload saves on this sample, after its price."""
         self.lesson: list[float] = (outlook.horizon * np.maximum(value, 0)).tolist()
         """What its label saves on later samples."""
-        stake = np.where(positive, costs.false_positive, costs.false_negative)
-        audit = audit_chances(saving, stake, outlook.traffic, outlook.watchfulness)
+        can_pay = outlook.price < costs.dearest_useful_offload
+        self.class_lesson = CLASS_LESSON * outlook.horizon * can_pay
+        audit = audit_chances(chance, saving, outlook.traffic, costs, outlook.watchfulness)
         self.audit: list[float] = audit.tolist()

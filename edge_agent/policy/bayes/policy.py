@@ -19,43 +19,38 @@ from edge_agent.policy.base import (
     Policy,
     Report,
 )
-from edge_agent.policy.bayes.bursts import Bursts
 from edge_agent.policy.bayes.change import LabelWatch
 from edge_agent.policy.bayes.classes import ClassOffsets
-from edge_agent.policy.bayes.curve import CurveModel, Label
+from edge_agent.policy.bayes.curve import PRIOR, Label, Posterior
 from edge_agent.policy.bayes.explore import coin_toss_cost
 from edge_agent.policy.bayes.pacing import Pacer
 from edge_agent.policy.bayes.plan import Outlook, Plan
 from edge_agent.policy.bayes.price import PriceTracker, ServerSkill
-from edge_agent.policy.bayes.scale import shifted
-from edge_agent.policy.bayes.scene import SceneWatch, Traffic
+from edge_agent.policy.bayes.recall import PAST_SCENES, RETURN_LEAD, Scene
+from edge_agent.policy.bayes.scale import BAND_OF, shifted
 
 BLOCK = 64
 """Rounds between looks at the scene."""
-REFIT_NEWS = 0.4
+REFIT_NEWS = 0.5
 """Replan once feedback has removed this share of variance, summed over the curve's unknowns."""
 MAX_ROUNDS_A_PLAN = 2000
 MIN_HORIZON = 500
-HORIZON_PER_ROUND = 1.0
-"""A scene that has lasted n rounds is expected to last as many more."""
 MAX_HORIZON = 200_000
-KEPT_AFTER_SCENE = 10
-KEPT_AFTER_LABELS = 3
+"""Within these limits, a scene that has lasted n rounds is expected to last as many more."""
+LABELS_KEPT = 10
 """How many labels the old evidence is still worth after a change."""
 PATIENCE = 16
 """After this many offloads without a label, exploration waits for one."""
 DOUBT_WATCHFULNESS = 30
 SETTLED_ROUNDS = 5000
 """A price that has held for less than this is checked more often."""
-CLASS_LESSON = 0.05
-"""About a quarter of the share of a class's samples within one unit of log-odds of a threshold."""
 LARGE_OFFSET = 2.0
 MIN_SURPRISE = 0.002
 """However sure a learner is, a label has at least this chance of contradicting it."""
 MAX_COST = 1e9
 CHANGES_KEPT = 8
 CHANGE_KINDS = ("scene", "labels", "cost")
-_PARTS = ("curve", "classes", "traffic", "scene", "bursts", "watch", "price", "skill", "pacer")
+_PARTS = ("classes", "watch", "price", "skill", "pacer")
 _BOUNDS = np.array([0, -1.645, 1.645])
 
 
@@ -82,11 +77,9 @@ class HiBayes(Policy):
             None if costs.offload is None else self._in_units(costs.offload),
         )
         self._random = random.Random(seed)
-        self._curve = CurveModel()
+        self._scene, self._posterior = Scene(), PRIOR
+        self._past_scenes: list[Scene] = []
         self._classes = ClassOffsets()
-        self._traffic = Traffic()
-        self._scene = SceneWatch()
-        self._bursts = Bursts()
         self._watch = LabelWatch()
         self._price = PriceTracker()
         self._skill = ServerSkill(self._relative)
@@ -94,8 +87,7 @@ class HiBayes(Policy):
         self._changes: deque[Change] = deque(maxlen=CHANGES_KEPT)
         self._block: list[int] = []
         self._round = self._repriced_round = self._planned_round = self._unanswered = 0
-        self._age = 0
-        """Rounds since the scene or the labels changed, less those in which no label came."""
+        self._entered_round = 0
         self._news = 0.0
         """How much has been learned since the last plan."""
         self._replan()
@@ -113,36 +105,43 @@ class HiBayes(Policy):
         else:
             offset, variance, share = self._classes.see(predicted)
             row = shifted(level, offset)
-            spread = plan.risk[row] * (1 - plan.risk[row]) * variance
-            lesson = plan.lesson[row] + CLASS_LESSON * plan.outlook.horizon * share * spread**2
-        self._traffic.counts[row] += 1
+            spread = plan.chance[row] * (1 - plan.chance[row]) * variance
+            lesson = plan.lesson[row] + plan.class_lesson * share * spread**2
+        self._scene.traffic.counts[row] += 1
         saving, positive, risk = plan.saving[row], plan.positive[row], plan.risk[row]
         asks, reason, chance = self._choose(
             saving, lesson, plan.audit[row], plan.unsure[row], novelty
         )
-        ticket = (row, novelty, offset, saving <= 0, None) if asks else None
+        ticket = (self._round, row, novelty, offset, saving <= 0, None) if asks else None
         return Decision(asks, positive, reason, level, predicted, chance, risk, ticket)
 
     def decide_on_advice(self, level: int, predicted: int, advice: Advice) -> Decision:
         """A learner's levels move as it learns, so its own calibration stands in for the curve."""
         plan, novelty = self._begin_round(advice.model_level)
-        self._traffic.counts[level] += 1
+        self._scene.traffic.counts[level] += 1
         positive, risk, unsure, saving, lesson, audit = plan.advice_scale.weigh(
             advice, plan.removable[level]
         )
         asks, reason, chance = self._choose(
             saving, lesson, audit + plan.audit[level], unsure, novelty
         )
-        ticket = (level, novelty, 0.0, saving <= 0, advice) if asks else None
+        ticket = (self._round, level, novelty, 0.0, saving <= 0, advice) if asks else None
         return Decision(asks, positive, reason, level, predicted, chance, risk, ticket)
 
     def _begin_round(self, model_level: int) -> tuple[Plan, float]:
         """Return the plan, and the chance that this sample's subject was never offloaded."""
         self._round += 1
+        for past in self._past_scenes:
+            lead = past.lead + past.evidence[BAND_OF[model_level]]
+            past.lead = lead if lead > 0 else 0.0
+            if lead > RETURN_LEAD:
+                self._enter(past)
+                self._replan()
+                break
         self._block.append(model_level)
         if len(self._block) >= BLOCK:
             self._end_block()
-        return self._plan, self._bursts.novelty(model_level)
+        return self._plan, self._scene.bursts.novelty(model_level)
 
     def _choose(
         self, saving: float, lesson: float, audit: float, unsure: bool, novelty: float
@@ -159,7 +158,7 @@ class HiBayes(Policy):
             if_kept = "unprofitable" if unsure else "confident"
         if self._random.random() >= chance:
             return False, if_kept, chance
-        self._bursts.mark_asked()
+        self._scene.bursts.mark_asked()
         self._unanswered += 1
         return True, if_sent, chance
 
@@ -183,25 +182,23 @@ class HiBayes(Policy):
 
     def _learn_label(self, decision: Decision, value: float) -> None:
         self._unanswered = 0
-        row, weight, offset, accepted, advice = decision.ticket or (
-            decision.level,
-            1,
-            0,
-            True,
-            None,
-        )
-        label, chance = Label(row, value, weight), self._plan.chance[row]
-        foreseen = chance
+        ticket = decision.ticket or (self._round, decision.level, 1, 0, True, None)
+        asked_round, row, weight, offset, accepted, advice = ticket
+        if asked_round < self._entered_round:
+            return  # It describes a scene that has ended.
+        scene, label = self._scene, Label(row, value, weight)
+        foreseen = chance = self._plan.chance[row]
         if advice:
             slip = max(advice.server_error, MIN_SURPRISE)
             foreseen = advice.chance + slip * (1 - 2 * advice.chance)
         since_change = self._watch.add(label, foreseen, accepted)
         if since_change is None:
-            self._curve.add(label)
+            scene.counts.add(label)
         else:
-            self._forget("labels", KEPT_AFTER_LABELS)
+            self._changes.append(Change(self._round, "labels"))
+            self._forget()
             for later in since_change:
-                self._curve.add(later)
+                scene.counts.add(later)
         if self.costs.binary:
             self._skill.add(row, decision.positive, value, weight)
         elif not advice:
@@ -210,33 +207,50 @@ class HiBayes(Policy):
         self._news += weight * information * self._plan.variance[row]
 
     def _end_block(self) -> None:
-        block, self._block = np.array(self._block), []
-        self._bursts.add(block)
-        if self._round == BLOCK and self._bursts.correlation:
-            # These first labels were counted before the stream was known to repeat itself.
-            self._curve.shrink(1 - self._bursts.correlation)
-            self._watch.reset()
+        scene, block, self._block = self._scene, np.array(self._block), []
         self._pacer.advance(len(block))
-        if self._scene.add(block, self._bursts.correlation_time):
-            self._forget("scene", KEPT_AFTER_SCENE)
-            self._traffic = Traffic()
+        # The step from one scene to the next would pass for a long burst, so scenes come first.
+        if scene.watch.add(block, scene.bursts.correlation_time):
+            self._enter(scene.successor())
+            self._forget(seen_factor=0.1)
             self._watch.reset()
+        else:
+            scene.bursts.add(block)
+        if self._round == BLOCK and scene.bursts.correlation:
+            # These first labels were counted before the stream was known to repeat itself.
+            scene.counts.shrink(1 - scene.bursts.correlation)
+            self._watch.reset()
+        # Histograms move no faster than plans. Waiting for a block also keeps a mixture of two
+        # scenes from flipping between them before it is seen to be a third.
+        if self._round - self._planned_round <= BLOCK:
+            for past in self._past_scenes:
+                past.compare_with(self._scene)
         stale = False
         # If an outage lengthened the horizon, a flood of exploration would follow it.
         if self._unanswered < PATIENCE:
-            self._age += len(block)
-            settled = min(self._age, self._round - self._repriced_round)
+            self._scene.age += len(block)
+            settled = min(self._scene.age, self._round - self._repriced_round)
             stale = self._round - self._planned_round > min(settled / 4, MAX_ROUNDS_A_PLAN)
         if stale or self._news >= REFIT_NEWS:
             self._replan()
 
-    def _forget(self, kind: str, labels_kept: float) -> None:
-        factor = labels_kept / max(self._curve.evidence, labels_kept)
-        self._curve.shrink(factor)
+    def _enter(self, scene: Scene) -> None:
+        """Put the present scene aside. If there is no room, the briefest of the others goes."""
+        others = sorted((s for s in self._past_scenes if s is not scene), key=lambda s: -s.age)
+        self._scene.counts.shrink(1, decimals=2)
+        self._scene, self._past_scenes = scene, [self._scene, *others][:PAST_SCENES]
+        for past in self._past_scenes:
+            past.stop_test()
+        self._pacer.advance(len(self._block))
+        self._block, self._entered_round = [], self._round
+        self._changes.append(Change(self._round, "scene"))
+
+    def _forget(self, seen_factor: float = 1) -> None:
+        factor = LABELS_KEPT / max(self._scene.counts.evidence, LABELS_KEPT)
+        self._scene.counts.shrink(factor)
         self._skill.shrink(factor)
-        self._classes.shrink(factor, seen_factor=0.1 if kind == "scene" else 1)
-        self._changes.append(Change(self._round, kind))
-        self._age, self._news = 0, REFIT_NEWS
+        self._classes.shrink(factor, seen_factor)
+        self._scene.age, self._news = 0, REFIT_NEWS
 
     def _known_price(self) -> float | None:
         return self._price.mean if self._relative.offload is None else self._relative.offload
@@ -251,18 +265,18 @@ class HiBayes(Policy):
     def _replan(self) -> None:
         # Early labels were filed under rougher class offsets. Where those are large, let them fade.
         if misfiled := min(self._classes.fit() / LARGE_OFFSET**2, 1) ** 2:
-            growth = (self._round - self._planned_round) / (self._age + MIN_HORIZON)
-            self._curve.shrink(math.exp(-misfiled * min(growth, 0.5)))
-        self._curve.fit()
+            growth = (self._round - self._planned_round) / (self._scene.age + MIN_HORIZON)
+            self._scene.counts.shrink(math.exp(-misfiled * min(growth, 0.5)))
+        self._posterior = self._scene.counts.fit(self._posterior)
         price = self._known_price()
         outlook = Outlook(
-            self._traffic.shares(),
+            self._scene.traffic.shares(),
             self._skill.removable(),
             coin_toss_cost(self._relative) / 2 if price is None else price,
-            min(MIN_HORIZON + HORIZON_PER_ROUND * self._age, MAX_HORIZON),
+            min(MIN_HORIZON + self._scene.age, MAX_HORIZON),
             self._watchfulness(),
         )
-        self._plan = Plan(self._curve.posterior, outlook, self._relative)
+        self._plan = Plan(self._posterior, outlook, self._relative)
         self._planned_round, self._news = self._round, 0.0
 
     def pace(self, share: float | None) -> None:
@@ -274,7 +288,7 @@ class HiBayes(Policy):
             Action.OFFLOAD if saving > 0 and self._pacer.grants(saving) else Action(positive)
             for saving, positive in zip(plan.saving, plan.positive, strict=True)
         ]
-        curve = Curve(*self._curve.posterior.quantiles(_BOUNDS).tolist())
+        curve = Curve(*self._posterior.quantiles(_BOUNDS).tolist())
         cost = None if price is None else price * self._unit
         return Report(actions, cost, curve, tuple(self._changes))
 
@@ -285,7 +299,11 @@ class HiBayes(Policy):
         return {name: getattr(self, f"_{name}") for name in _PARTS}
 
     def state(self) -> dict[str, Any]:
+        scene, past = self._scene.state(), [each.past_state() for each in self._past_scenes]
+        scene["curve"] |= self._posterior.state()
         return {
+            **scene,
+            **({"past_scenes": past} if past else {}),
             **{name: part.state() for name, part in self._parts().items()},
             **saved.header(self),
             "prices": self._prices(),
@@ -294,7 +312,7 @@ class HiBayes(Policy):
             "changes": [[change.round, change.kind] for change in self._changes],
             "block": list(self._block),
             "round": self._round,
-            "marks": [self._age, self._repriced_round, self._planned_round],
+            "marks": [self._scene.age, self._repriced_round, self._planned_round],
             "unanswered": self._unanswered,
             "news": self._news,
         }
@@ -312,8 +330,12 @@ class HiBayes(Policy):
         for name, part in self._parts().items():
             if same_prices or name not in ("price", "skill", "pacer"):
                 part.restore(state[name])
+        self._scene.restore(state)
+        self._posterior = Posterior.restored(state["curve"])
+        past = saved.items(state.get("past_scenes", []), PAST_SCENES)
+        self._past_scenes = [Scene.restored_past(each) for each in past]
         self._round = saved.whole(state["round"])
-        self._age, self._repriced_round, self._planned_round = (
+        self._scene.age, self._repriced_round, self._planned_round = (
             saved.whole(mark, 0, self._round) for mark in state["marks"]
         )
         self._random = saved.generator(state["random"])
@@ -324,6 +346,6 @@ class HiBayes(Policy):
         self._block = [saved.whole(x, 0, LEVELS - 1) for x in saved.items(state["block"], BLOCK)]
         self._unanswered = saved.whole(state["unanswered"])
         self._news = saved.number(state["news"])
-        self._plan = Plan(self._curve.posterior, Outlook.restored(state["outlook"]), self._relative)
+        self._plan = Plan(self._posterior, Outlook.restored(state["outlook"]), self._relative)
         if not same_prices:
             self._replan()

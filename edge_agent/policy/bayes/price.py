@@ -9,7 +9,7 @@ import numpy as np
 from edge_agent.policy import saved
 from edge_agent.policy.base import Costs
 from edge_agent.policy.bayes.change import Cusum
-from edge_agent.policy.bayes.scale import BAND, BANDS, Floats
+from edge_agent.policy.bayes.scale import BAND_OF, BANDS, Floats
 
 MEMORY = 2000
 """Offloads counted before the older ones fade."""
@@ -26,8 +26,6 @@ MAX_DEVIATIONS = 4.0
 ALARM = 9.0
 DOUBT = 2.5
 REMEMBERED = 16
-
-_BAND: list[int] = BAND.tolist()
 
 
 class PriceTracker:
@@ -124,7 +122,7 @@ class ServerSkill:
 
     def add(self, level: int, positive: bool, label: float, weight: float) -> None:
         yes, no = self._costs.false_positive * (1 - label), self._costs.false_negative * label
-        band = _BAND[level]
+        band = BAND_OF[level]
         keep = 1 - weight / MEMORY
         self._local[band] = keep * self._local[band] + weight * (yes if positive else no)
         self._left[band] = keep * self._left[band] + weight * (yes if yes < no else no)

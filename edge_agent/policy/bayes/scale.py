@@ -17,6 +17,7 @@ _EDGES: list[float] = ((LOG_ODDS[1:] + LOG_ODDS[:-1]) / 2).tolist()
 BANDS = 12
 BAND: NDArray[np.intp] = np.clip(np.floor(LOG_ODDS) + BANDS // 2, 0, BANDS - 1).astype(np.intp)
 """Per level, its band: one unit of log-odds wide, for statistics too thin to keep per level."""
+BAND_OF: list[int] = BAND.tolist()
 
 
 def shifted(level: int, log_odds: float) -> int:

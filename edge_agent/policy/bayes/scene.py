@@ -57,7 +57,7 @@ class SceneWatch:
     """Compares the histogram of recent levels with that of the scene so far."""
 
     def __init__(self) -> None:
-        self._past = np.zeros(BANDS)
+        self.past = np.zeros(BANDS)
         self._recent = np.zeros(BANDS)
         self._test = Cusum()
 
@@ -67,21 +67,21 @@ class SceneWatch:
         if self._recent.sum() < WINDOW * (correlation_time - 0.5):
             return False
         recent, self._recent = self._recent, np.zeros(BANDS)
-        if self._test.add(surprise(self._past, recent) / correlation_time - USUAL_SURPRISE) > ALARM:
+        if self._test.add(surprise(self.past, recent) / correlation_time - USUAL_SURPRISE) > ALARM:
             # The window straddles the change, so it describes neither scene.
-            self._past, self._test = np.zeros(BANDS), Cusum()
+            self._test = Cusum()
             return True
-        self._past = self._past * (1 - WINDOW / MEMORY) + recent
+        self.past = (self.past * (1 - WINDOW / MEMORY) + recent).round(2)
         return False
 
     def state(self) -> dict[str, Any]:
         return {
-            "past": self._past.tolist(),
+            "past": self.past.tolist(),
             "recent": self._recent.tolist(),
             "test": self._test.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._past = np.array(saved.numbers(state["past"], BANDS))
+        self.past = np.array(saved.numbers(state["past"], BANDS))
         self._recent = np.array(saved.numbers(state["recent"], BANDS))
         self._test.restore(state["test"])

@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter, deque
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from edge_agent.lab.trace import read_trace
-from edge_agent.policy.base import Action, Costs
+from edge_agent.policy.base import Action, Advice, Costs
 from edge_agent.policy.bayes import HiBayes
 
 
@@ -164,6 +166,104 @@ def test_a_budget_goes_to_the_riskiest_samples():
     assert not offloaded(play(policy, *calibrated(2000))).any()
     policy.pace(None)
     assert offloaded(play(policy, *calibrated(2000))).mean() > 0.5
+
+
+@pytest.mark.parametrize("price", [None, 0.3])
+@pytest.mark.parametrize("advised", [False, True])
+@pytest.mark.parametrize(
+    "costs", [Costs.for_many_classes(0), Costs.for_binary(0, 1), Costs.for_binary(1, 0)]
+)
+def test_nothing_is_bought_where_an_answer_is_free_of_risk(costs, advised, price):
+    policy = HiBayes(replace(costs, offload=price), 1)
+    for turn, level in enumerate(calibrated(2000)[0].tolist()):
+        advice = Advice((level + 0.5) / 256, 0.3, 0.1, 0.01, level)
+        decide = partial(policy.decide_on_advice, advice=advice) if advised else policy.decide
+        assert not decide(level, turn % 3).offload
+
+
+def test_classes_are_not_explored_where_asking_costs_more_than_an_error():
+    policy = HiBayes(Costs.for_many_classes(offload=1.5), 1)
+    decisions = play(policy, *calibrated(3000), predicted=np.arange(3000) % 3)
+    assert {d.reason for d in decisions if d.offload} <= {"audit"}
+
+
+def events(rates, seed, centre=-5.0):
+    """Positives at the given rates, from a model that is good but takes no account of them."""
+    random = np.random.default_rng(seed)
+    labels = random.random(len(rates)) < rates
+    log_odds = random.normal(np.where(labels, 6, centre), np.where(labels, 2, 3))
+    return (256 / (1 + np.exp(-log_odds))).astype(int).clip(0, 255), labels.astype(float)
+
+
+def test_the_surest_positives_are_found_after_a_long_quiet_spell():
+    found = []
+    for seed in range(4):
+        levels, labels = events(np.repeat([0, 0.005], [20_000, 30_000]), seed)
+        decisions = play(HiBayes(Costs.for_binary(offload=0.3), seed), levels, labels)
+        assert offloaded(decisions[:20_000]).mean() < 0.005
+        sure = np.flatnonzero((labels == 1) & (levels >= 250))
+        found += [decisions[row].offload or decisions[row].positive for row in sure]
+    assert np.mean(found) > 0.9
+
+
+def test_few_labels_are_spent_on_proving_a_small_rate_small():
+    policy = HiBayes(Costs.for_binary(0.01, 1, offload=0.002), 1)
+    decisions = play(policy, *events(np.full(50_000, 0.005), 0))
+    assert sum(d.offload and d.level < 30 for d in decisions) < 1000
+    assert all(d.offload or d.positive for d in decisions[5000:] if d.level > 245)
+
+
+def scene(kind, rounds, seed):
+    """Three scenes whose levels differ, and whose boundaries lie far apart."""
+    centre = (-3.0, 0.0, 3.0)[kind]
+    log_odds = np.random.default_rng(seed).normal(centre, 1, rounds)
+    return (256 / (1 + np.exp(-log_odds))).astype(int), (log_odds > centre) * 1.0
+
+
+@pytest.mark.parametrize("kinds", [2, 3])
+def test_a_scene_that_returns_is_recalled_at_once_even_after_a_restart(kinds):
+    costs = Costs.for_binary(offload=0.3)
+    policy, twin = HiBayes(costs, 1), HiBayes(costs, 2)
+    for turn in range(3 * kinds):
+        play(policy, *scene(turn % kinds, 1500, turn))
+    twin.restore(json.loads(json.dumps(policy.state())))
+    for kind in range(kinds):
+        levels, labels = scene(kind, 200, 99)
+        decisions = play(policy, levels, labels)
+        assert decisions == play(twin, levels, labels)
+        assert mean_cost(decisions, labels, costs, 0.3) < 0.08
+        assert policy.report().changes[-1].round < policy.state()["round"] - 180
+
+
+def test_a_mixture_of_two_known_scenes_becomes_a_third():
+    policy = HiBayes(Costs.for_binary(offload=0.3), 1)
+    for kind in 0, 2:
+        play(policy, *scene(kind, 1500, kind))
+    both = np.hstack([scene(0, 2000, 3), scene(2, 2000, 4)])
+    levels, labels = np.random.default_rng(0).permutation(both, axis=1)
+    play(policy, levels.astype(int), labels)
+    assert policy.report().changes[-1].round < 3500
+
+
+def test_a_late_label_does_not_teach_the_next_scene():
+    policy = HiBayes(Costs.for_binary(offload=0.3), 1)
+    late = policy.decide(128)
+    for kind in 0, 2:
+        play(policy, *scene(kind, 500, kind))
+    before = policy.state()["curve"]
+    policy.learn(late, 1.0, 0.3)
+    assert late.offload and policy.state()["curve"] == before
+
+
+def test_state_stays_small_with_many_classes_and_scenes():
+    random, policy = np.random.default_rng(0), HiBayes(Costs.for_many_classes(), 1)
+    for shape in 0.3, 3, 1, 0.3, 3, 1:
+        levels, labels = calibrated(8000, shape=shape)
+        levels = np.minimum(levels, calibrated(8000, 1)[0]) if shape == 1 else levels
+        cost, predicted = 0.02 * random.random(8000), random.integers(1024, size=8000)
+        play(policy, levels, labels.clip(0.0123456789, 0.9), cost, predicted)
+    assert len(policy.state()["past_scenes"]) == 2
+    assert len(json.dumps(policy.state())) < 64_000
 
 
 def test_bursts_raise_no_alarms():

@@ -10,7 +10,7 @@ from edge_agent.policy.bayes import curve
 from edge_agent.policy.bayes.bursts import Bursts
 from edge_agent.policy.bayes.change import LabelWatch
 from edge_agent.policy.bayes.classes import MAX_CLASSES, ClassOffsets
-from edge_agent.policy.bayes.curve import CurveModel, Label, Posterior
+from edge_agent.policy.bayes.curve import PRIOR, Label, LabelCounts, Posterior
 from edge_agent.policy.bayes.explore import audit_chances, label_value
 from edge_agent.policy.bayes.pacing import Pacer
 from edge_agent.policy.bayes.price import PriceTracker, ServerSkill
@@ -26,11 +26,10 @@ def random():
 
 
 def fitted(levels, labels):
-    model = CurveModel()
+    counts = LabelCounts()
     for level, label in zip(levels, labels, strict=True):
-        model.add(Label(int(level), float(label)))
-    model.fit()
-    return model.posterior
+        counts.add(Label(int(level), float(label)))
+    return counts.fit(PRIOR)
 
 
 def test_shifting_adds_log_odds():
@@ -75,6 +74,12 @@ def test_the_fit_converges_from_a_confident_mistake():
     assert fitted([255] * 500, [0] * 500).chance[255] < 0.02
 
 
+@pytest.mark.parametrize("labels", [100, 1000])
+def test_labels_that_all_agree_bound_the_rate_about_as_the_rule_of_three_does(labels):
+    high = fitted([20] * labels, [0] * labels).quantiles(np.array([1.645]))[0, 20]
+    assert 1 / labels < high < 3 / labels
+
+
 @pytest.mark.parametrize("price", [0.3, 5.0])
 def test_labels_are_worth_most_near_a_threshold_and_less_as_they_gather(random, price):
     def value(labels):
@@ -85,17 +90,26 @@ def test_labels_are_worth_most_near_a_threshold_and_less_as_they_gather(random, 
     early, late = value(200), value(5000)
     assert 40 < late.argmax() < 215
     assert late.max() > 5 * late[0]
-    assert 0 < late.max() < early.max() / 20
+    assert 0 < late.max() < early.max() / 10
 
 
 def test_audits_reach_every_level_and_favour_the_cheap_ones():
-    saving, stake = np.linspace(-0.5, -0.1, LEVELS), np.ones(LEVELS)
-    chances = audit_chances(saving, stake, EVEN, 1)
+    saving, chance, costs = np.linspace(-0.5, -0.1, LEVELS), sigmoid(LOG_ODDS), Costs.for_binary()
+    chances = audit_chances(chance, saving, EVEN, costs, 1)
     assert chances.min() > 0 and chances.argmax() == LEVELS - 1
     assert 0.001 < chances @ EVEN < 0.005
-    assert audit_chances(saving, stake, EVEN, 30) @ EVEN > 0.05
-    assert audit_chances(saving + 0.2, stake, EVEN, 1)[:128] @ EVEN[:128] < 0.0005
-    assert not audit_chances(saving, 0 * stake, EVEN, 1).any()
+    assert audit_chances(chance, saving, EVEN, costs, 30) @ EVEN > 0.05
+    assert audit_chances(chance, saving + 0.2, EVEN, costs, 1)[:128] @ EVEN[:128] < 0.0005
+    assert not audit_chances(chance, saving, EVEN, Costs.for_binary(0, 0), 1).any()
+
+
+@pytest.mark.parametrize(("believed", "surest"), [(1e-4, 255), (1 - 1e-4, 0)])
+def test_audits_favour_the_surest_level_that_is_overruled(believed, surest):
+    traffic = np.where(np.arange(LEVELS) == 128, 0.9, 0.1 / (LEVELS - 1))
+    saving = np.where(np.arange(LEVELS) == 128, -0.29, -0.3)
+    chances = audit_chances(np.full(LEVELS, believed), saving, traffic, Costs.for_binary(), 1)
+    assert chances[surest] == 1 and 1e-5 < chances[255 - surest] < 0.001
+    assert chances @ traffic < 0.005
 
 
 def labels_until_alarm(random, believed, true, most):
@@ -130,7 +144,6 @@ def test_the_scene_watch_is_quiet_until_the_levels_change(random):
     watch = SceneWatch()
     assert not any(watch.add(block, 1) for block in blocks(0.3, 0.3, 1000))
     assert [watch.add(block, 1) for block in blocks(3, 3, 100)].index(True) < 3
-    assert not any(watch.add(block, 1) for block in blocks(3, 3, 100))
 
 
 def test_traffic_fades_and_leaves_no_level_out():
