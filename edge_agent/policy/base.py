@@ -101,6 +101,15 @@ class Advice(NamedTuple):
     """The plain model's level, which moves with the scene and not with the learner's progress."""
 
 
+class Certainty(NamedTuple):
+    """With many classes, how sure the server is. Without scores it is taken to be quite sure."""
+
+    confidence: float = 1.0
+    """Its probability of its own answer."""
+    lead: float = 1.0
+    """Where it overrules the local class, how far that exceeds its probability of that class."""
+
+
 @dataclass(frozen=True)
 class Curve:
     """Per level, the chance of a positive label (many classes: of being right), with 90% bounds."""
@@ -152,6 +161,9 @@ class Policy(ABC):
         `label` is 1 for positive (many classes: the local class was right), 0 for the opposite, or
         the server's probability of it. Either value is None where the reply did not give it.
         """
+
+    def weigh_server(self, decision: Decision, label: float, certainty: Certainty) -> None:  # noqa: B027
+        """With many classes, hear how sure the server was of the `label` that `learn` gets next."""
 
     @abstractmethod
     def report(self) -> Report: ...

@@ -67,17 +67,18 @@ def audit_chances(
     """
     positive = chance >= costs.break_even
     stake = np.where(positive, costs.false_positive, costs.false_negative)
-    rate = np.sqrt(stake / np.maximum(-saving, MIN_EXTRA * stake + 1e-300))
+    extra = np.maximum(-saving, MIN_EXTRA * stake + 1e-200)
+    rate = np.sqrt(stake / extra)
     activity = min(max(float(traffic @ chance) / BUSY_SHARE, MIN_ACTIVITY), 1)
-    cheapest = _take_first(saving, traffic, traffic, (activity + watchfulness - 1) * rate)
+    cheapest = _take_first(saving, traffic, (activity + watchfulness - 1) * rate)
     objection = np.where(positive, 1 - _MODELS_CHANCE, _MODELS_CHANCE)
-    surest = _take_first(objection, traffic, traffic * (saving <= 0), objection**SURENESS * rate)
+    surest = _take_first(objection, traffic * extra, objection**SURENESS * rate * extra)
     return np.maximum(AUDIT_RATE * activity * rate, np.maximum(cheapest, surest)).clip(0, 1)
 
 
-def _take_first(merit: Floats, traffic: Floats, counted: Floats, rate: Floats) -> Floats:
-    """Chances that audit whole levels, best first, until their `counted` traffic fills the rate."""
+def _take_first(merit: Floats, size: Floats, room: Floats) -> Floats:
+    """Chances that audit whole levels, the best first, until their sizes fill the room."""
     order = np.argsort(-merit, kind="stable")
     ahead = np.empty_like(merit)
-    ahead[order] = np.cumsum(counted[order]) - counted[order]
-    return (SENTINEL_RATE * rate - ahead) / traffic
+    ahead[order] = np.cumsum(size[order]) - size[order]
+    return (SENTINEL_RATE * room - ahead) / size

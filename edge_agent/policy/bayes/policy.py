@@ -12,6 +12,7 @@ from edge_agent.policy.base import (
     LEVELS,
     Action,
     Advice,
+    Certainty,
     Change,
     Costs,
     Curve,
@@ -170,6 +171,19 @@ class HiBayes(Policy):
         if self._news >= REFIT_NEWS:
             self._replan()
 
+    def weigh_server(self, decision: Decision, label: float, certainty: Certainty) -> None:
+        _, row, weight, _, _, advice = self._ticket(decision)
+        if not label:
+            self._skill.add_costs(row, 1, 1 - certainty.lead, weight)
+        elif advice:
+            # A learner takes on the doubt of a server that agrees with it. No offload removes that.
+            doubt = min(1 - certainty.confidence, 1 - advice.chance)
+            self._skill.add_costs(row, doubt, doubt, weight)
+
+    def _ticket(self, decision: Decision) -> tuple[int, int, float, float, bool, Advice | None]:
+        """Its round, row, novelty and class offset; whether accepting was cheaper; its advice."""
+        return decision.ticket or (self._round, decision.level, 1, 0, True, None)
+
     def _learn_cost(self, cost: float, audited: bool) -> None:
         if self._price.add(self._in_units(cost)):
             self._changes.append(Change(self._round, "cost"))
@@ -182,8 +196,7 @@ class HiBayes(Policy):
 
     def _learn_label(self, decision: Decision, value: float) -> None:
         self._unanswered = 0
-        ticket = decision.ticket or (self._round, decision.level, 1, 0, True, None)
-        asked_round, row, weight, offset, accepted, advice = ticket
+        asked_round, row, weight, offset, accepted, advice = self._ticket(decision)
         if asked_round < self._entered_round:
             return  # It describes a scene that has ended.
         scene, label = self._scene, Label(row, value, weight)

@@ -121,11 +121,14 @@ class ServerSkill:
         self._left = [0.0] * BANDS
 
     def add(self, level: int, positive: bool, label: float, weight: float) -> None:
+        """Take a binary task's label, and the side that the local answer was on."""
         yes, no = self._costs.false_positive * (1 - label), self._costs.false_negative * label
-        band = BAND_OF[level]
-        keep = 1 - weight / MEMORY
-        self._local[band] = keep * self._local[band] + weight * (yes if positive else no)
-        self._left[band] = keep * self._left[band] + weight * (yes if yes < no else no)
+        self.add_costs(level, yes if positive else no, yes if yes < no else no, weight)
+
+    def add_costs(self, level: int, local: float, left: float, weight: float) -> None:
+        band, keep = BAND_OF[level], 1 - weight / MEMORY
+        self._local[band] = keep * self._local[band] + weight * local
+        self._left[band] = keep * self._left[band] + weight * left
 
     def removable(self) -> Floats:
         """Each band's share. It starts at 1, so that a server is tried before it is judged."""
