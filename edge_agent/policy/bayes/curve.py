@@ -128,7 +128,7 @@ class LabelCounts:
 
     def fit(self, start: Posterior) -> Posterior:
         # Rounding, here and elsewhere, keeps the saved state short.
-        labels, positives = np.array(self._labels).round(4), np.array(self._positives).round(4)
+        labels, positives = np.array([self._labels, self._positives]).round(4)
         self._labels, self._positives = labels.tolist(), positives.tolist()
         point = start.log_odds
         for _ in range(MAX_NEWTON_STEPS):

@@ -3,6 +3,7 @@
 import math
 import random
 from collections import deque
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ from edge_agent.policy.bayes.scale import BAND_OF, shifted
 
 BLOCK = 64
 """Rounds between looks at the scene."""
-REFIT_NEWS = 0.5
+REFIT_NEWS = 0.6
 """Replan once feedback has removed this share of variance, summed over the curve's unknowns."""
 MAX_ROUNDS_A_PLAN = 2000
 MIN_HORIZON = 500
@@ -53,6 +54,8 @@ CHANGES_KEPT = 8
 CHANGE_KINDS = ("scene", "labels", "cost")
 _PARTS = ("classes", "watch", "price", "skill", "pacer")
 _BOUNDS = np.array([0, -1.645, 1.645])
+_decision = partial(tuple.__new__, Decision)
+"""This skips the constructor's handling of keywords, which shows in the time of a decision."""
 
 
 class HiBayes(Policy):
@@ -114,7 +117,7 @@ class HiBayes(Policy):
             saving, lesson, plan.audit[row], plan.unsure[row], novelty
         )
         ticket = (self._round, row, novelty, offset, saving <= 0, None) if asks else None
-        return Decision(asks, positive, reason, level, predicted, chance, risk, ticket)
+        return _decision((asks, positive, reason, level, predicted, chance, risk, ticket))
 
     def decide_on_advice(self, level: int, predicted: int, advice: Advice) -> Decision:
         """A learner's levels move as it learns, so its own calibration stands in for the curve."""
@@ -127,7 +130,7 @@ class HiBayes(Policy):
             saving, lesson, audit + plan.audit[level], unsure, novelty
         )
         ticket = (self._round, level, novelty, 0.0, saving <= 0, advice) if asks else None
-        return Decision(asks, positive, reason, level, predicted, chance, risk, ticket)
+        return _decision((asks, positive, reason, level, predicted, chance, risk, ticket))
 
     def _begin_round(self, model_level: int) -> tuple[Plan, float]:
         """Return the plan, and the chance that this sample's subject was never offloaded."""

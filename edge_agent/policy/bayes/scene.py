@@ -1,5 +1,6 @@
 """What the levels alone tell, free of charge: how common each is, and when that changes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,14 @@ class Traffic:
 
 def surprise(past: Floats, recent: Floats) -> float:
     """The G statistic of two histograms: about their number of bins if they have one source."""
-    past, recent = past + 1e-9, recent + 1e-9
-    both, size, other_size = past + recent, past.sum(), recent.sum()
-    pooled = both / (size + other_size)
-    fit = past @ np.log(past / (size * pooled)) + recent @ np.log(recent / (other_size * pooled))
-    return 2 * float(fit)
+    # Plain floats are quicker than arrays this short.
+    old, new = past.tolist(), recent.tolist()
+    return 2 * (_entropy(sum(old), sum(new)) - sum(map(_entropy, old, new)))
+
+
+def _entropy(a: float, b: float) -> float:
+    """The nats that it takes to say which of a + b samples belong to which side."""
+    return a * math.log(1 + b / a) + b * math.log(1 + a / b) if a and b else 0.0
 
 
 class SceneWatch:

@@ -85,8 +85,17 @@ def test_reasons_and_probabilities_are_truthful():
         group = [d for d in decisions if d.reason in reasons]
         chances = np.array([d.probability for d in group])
         assert abs(offloaded(group).sum() - chances.sum()) < 4 * (chances @ (1 - chances)) ** 0.5
-    wrong = np.mean([d.positive != label for d, label in zip(decisions, labels, strict=True)])
-    assert np.mean([d.risk for d in decisions]) == pytest.approx(wrong, rel=0.15)
+
+
+def test_the_risk_is_truthful_on_average():
+    """One run's estimate rests on few audits, and is often a tenth out."""
+    risks, wrong = [], []
+    for seed in range(8):
+        levels, labels = calibrated(20_000, seed)
+        decisions = play(HiBayes(Costs.for_binary(offload=0.35), seed), levels, labels)
+        risks += [d.risk for d in decisions]
+        wrong += [d.positive != label for d, label in zip(decisions, labels, strict=True)]
+    assert np.mean(risks) == pytest.approx(np.mean(wrong), rel=0.15)
 
 
 @pytest.mark.parametrize("costs", [Costs.for_binary(), Costs.for_many_classes()])
