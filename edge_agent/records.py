@@ -12,7 +12,7 @@ from msgspec import Struct, field, to_builtins
 from msgspec.structs import replace
 
 from edge_agent.policy import Decision
-from edge_agent.policy.base import Advice
+from edge_agent.policy.base import Advice, Certainty
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -105,6 +105,7 @@ class Verdict(Struct, frozen=True, gc=False):
     """This is None with many classes."""
     target: float | None = None
     """What the answer teaches, as `Policy.learn` takes it."""
+    certainty: Certainty = Certainty()
 
 
 class Result(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -16,7 +16,7 @@ from edge_agent.formats.wire import Reply
 from edge_agent.model.groups import group_chance
 from edge_agent.model.imagenet import imagenet_groups
 from edge_agent.model.names import Vocabulary, folded, is_pattern
-from edge_agent.policy.base import LEVELS, Costs, to_level
+from edge_agent.policy.base import LEVELS, Certainty, Costs, to_level
 from edge_agent.records import Reading, Verdict
 from edge_agent.system.logs import WarnOnce
 
@@ -181,11 +181,19 @@ class Task:
             return self._weigh(reading, reply.scores)
         label = self.spelled(reply.label)
         if not self.binary:
-            return Verdict(
-                label, None, float(reading.predicted in meant or label == reading.local_label)
-            )
+            certainty = self._certainty(reading, label, reply.scores or {})
+            return Verdict(label, None, float(self._is_local(reading, reply.label)), certainty)
         positive = self._is_positive(meant)
         return Verdict(label, positive, float(positive))
+
+    def _is_local(self, reading: Reading, name: str) -> bool:
+        meant = self.classes_meant(name)
+        return reading.predicted in meant or self.spelled(name) == reading.local_label
+
+    def _certainty(self, reading: Reading, label: str, scores: Mapping[str, float]) -> Certainty:
+        own = min(sum(p for name, p in scores.items() if self.spelled(name) == label), 1.0)
+        local = sum(p for name, p in scores.items() if self._is_local(reading, name))
+        return Certainty(own, max(own - local, 0.0)) if own else Certainty()
 
     def _positive_classes(self, name: str) -> Sequence[int]:
         """A class of that name wins over a group or a pattern."""

@@ -143,6 +143,8 @@ class Decider:
         """Learn from the server's answer to an offload."""
         asked, decision, look = offload.observation.sample, offload.decision, offload.look
         with self._lock:
+            if verdict.positive is None and verdict.target is not None:
+                self._policy.weigh_server(decision, verdict.target, verdict.certainty)
             self._policy.learn(decision, verdict.target, cost)
             frames, look.followers, look.verdict = look.followers, [], verdict
             first = self._outcome(asked, look, verdict, "server", decision.reason, decision, cost)
