@@ -1,5 +1,6 @@
 """What the levels alone tell, free of charge: how common each is, and when that changes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -46,18 +47,21 @@ class Traffic:
 
 def surprise(past: Floats, recent: Floats) -> float:
     """The G statistic of two histograms: about their number of bins if they have one source."""
-    past, recent = past + 1e-9, recent + 1e-9
-    both, size, other_size = past + recent, past.sum(), recent.sum()
-    pooled = both / (size + other_size)
-    fit = past @ np.log(past / (size * pooled)) + recent @ np.log(recent / (other_size * pooled))
-    return 2 * float(fit)
+    # Plain floats are quicker than arrays this short.
+    old, new = past.tolist(), recent.tolist()
+    return 2 * (_entropy(sum(old), sum(new)) - sum(map(_entropy, old, new)))
+
+
+def _entropy(a: float, b: float) -> float:
+    """The nats that it takes to say which of a + b samples belong to which side."""
+    return a * math.log(1 + b / a) + b * math.log(1 + a / b) if a and b else 0.0
 
 
 class SceneWatch:
     """Compares the histogram of recent levels with that of the scene so far."""
 
     def __init__(self) -> None:
-        self._past = np.zeros(BANDS)
+        self.past = np.zeros(BANDS)
         self._recent = np.zeros(BANDS)
         self._test = Cusum()
 
@@ -67,21 +71,21 @@ class SceneWatch:
         if self._recent.sum() < WINDOW * (correlation_time - 0.5):
             return False
         recent, self._recent = self._recent, np.zeros(BANDS)
-        if self._test.add(surprise(self._past, recent) / correlation_time - USUAL_SURPRISE) > ALARM:
+        if self._test.add(surprise(self.past, recent) / correlation_time - USUAL_SURPRISE) > ALARM:
             # The window straddles the change, so it describes neither scene.
-            self._past, self._test = np.zeros(BANDS), Cusum()
+            self._test = Cusum()
             return True
-        self._past = self._past * (1 - WINDOW / MEMORY) + recent
+        self.past = (self.past * (1 - WINDOW / MEMORY) + recent).round(2)
         return False
 
     def state(self) -> dict[str, Any]:
         return {
-            "past": self._past.tolist(),
+            "past": self.past.tolist(),
             "recent": self._recent.tolist(),
             "test": self._test.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._past = np.array(saved.numbers(state["past"], BANDS))
+        self.past = np.array(saved.numbers(state["past"], BANDS))
         self._recent = np.array(saved.numbers(state["recent"], BANDS))
         self._test.restore(state["test"])
