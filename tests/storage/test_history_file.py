@@ -2,8 +2,10 @@
 
 import random
 import resource
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from edge_agent.storage.batch import Content, Record
 from edge_agent.storage.history import History
 from support.agents import coat_agent, picture
 from support.mock_server import MockServer
+from support.waiting import wait_until
 
 
 @pytest.fixture
@@ -156,3 +159,21 @@ def test_the_files_are_private_and_a_newer_format_is_left_alone(tmp_path, path, 
     before = path.read_bytes()
     add(history := opened(), "b")
     assert "a newer release" in history.status()[1].problem and path.read_bytes() == before
+
+
+def test_a_history_of_the_first_format_opens_whole(tmp_path, caplog):
+    state = shutil.copytree(Path(__file__).parent / "states/history-1", tmp_path / "state")
+    with (
+        MockServer() as server,
+        MockServer() as phone,
+        coat_agent(server.url, state_dir=state, learn=True, webhook=phone.url) as agent,
+    ):
+        wait_until(lambda: agent.status()["learning"]["answers"] == 3 and phone.posts)
+        entries = [(entry.id, entry.decided_by, entry.has_picture) for entry in agent.history()]
+    assert sorted(entries) == [
+        ("p0", "server", True),
+        ("p1", "person", True),
+        ("p2", "server", True),
+    ]
+    assert agent.status()["learning"]["classes"] == {"coat": 2, "other": 1}
+    assert not caplog.records
