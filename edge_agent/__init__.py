@@ -24,13 +24,13 @@ if TYPE_CHECKING:
         make_policy,
         to_level,
     )
-    from edge_agent.records import Result
+    from edge_agent.records import Entry, Result
 
-__all__ = ["Agent", "ConfigError", "Result"]
+__all__ = ["Agent", "ConfigError", "Entry", "Result"]
 __all__ += ["Costs", "Decision", "Policy", "make_policy", "to_level"]
 __all__ += ["LEVELS", "Action", "Report", "SimplePolicy", "play", "read_trace"]
 
-_MODULES = {"Agent": "agent", "ConfigError": "errors", "Result": "records"}
+_MODULES = {"Agent": "agent", "ConfigError": "errors", "Entry": "records", "Result": "records"}
 _MODULES |= {"SimplePolicy": "formats.own_policy", "play": "lab.play", "read_trace": "lab.trace"}
 
 

@@ -1,6 +1,7 @@
 """`edge-agent status`: what the agent has learned and spent. It locks and writes nothing."""
 
 import contextlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import msgspec
 
 from edge_agent.commands.state_folder import state_folder, state_parser
 from edge_agent.errors import ConfigError
+from edge_agent.formats.fitting import columns_of
 from edge_agent.status.document import Status
 from edge_agent.status.local_socket import ask
 from edge_agent.status.terminal import describe
@@ -25,7 +27,8 @@ def main(argv: Sequence[str]) -> int:
     arguments = parser.parse_args(argv)
     folder = state_folder(arguments)
     status = ask(folder) or _saved_status(folder)
-    text = msgspec.json.encode(status).decode() if arguments.json else describe(status)
+    columns = columns_of(sys.stdout) if sys.stdout.isatty() else sys.maxsize
+    text = msgspec.json.encode(status).decode() if arguments.json else describe(status, columns)
     with contextlib.suppress(BrokenPipeError):
         print(text, flush=True)
     return 0

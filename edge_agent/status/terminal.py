@@ -1,17 +1,20 @@
 """The status document in words."""
 
 import itertools
+import sys
 import time
 from collections.abc import Iterator
 
 from msgspec.structs import astuple
 
 from edge_agent.formats.escaping import first_few, printable
+from edge_agent.formats.fitting import wrapped
 from edge_agent.records import Result
 from edge_agent.status.document import Disagreement, SourceStatus, Status, Stretch
 from edge_agent.status.ledger import COUNTS
 
 RECENT_SHOWN, CLASSES_SHOWN, STRETCHES_SHOWN = 5, 12, 8
+TITLE_COLUMNS = 14
 CURVE_LEVELS = (0, 32, 64, 96, 128, 160, 192, 224, 255)
 
 
@@ -42,7 +45,7 @@ def unmatched(status: Status) -> list[str]:
     return [printable(f"{count:,} under names that the model lacks ({first_few([*names])})")]
 
 
-def describe(status: Status) -> str:
+def describe(status: Status, columns: int = sys.maxsize) -> str:
     sections = {
         "Problems": (f"{p.message} (for {_duration(p.age_s)})" for p in status.problems),
         "Source": _source(status.source),
@@ -57,10 +60,15 @@ def describe(status: Status) -> str:
         "Changes": (f"{c.kind}, at decision {c.round:,}" for c in status.changes),
         "Recent": map(readable, status.recent[:RECENT_SHOWN]),
     }
-    lines = [f"{status.model} under {status.policy}: {_age(status)}", ""]
+    lines = [
+        wrapped(printable(f"{status.model} under {status.policy}: {_age(status)}"), columns),
+        "",
+    ]
     for title, section in sections.items():
-        lines += (f"{'' if n else title:14}{line}" for n, line in enumerate(section))
-    return "\n".join(map(printable, lines))
+        text = wrapped("\n".join(map(printable, section)), max(columns - TITLE_COLUMNS, 20))
+        for number, line in enumerate(text.splitlines()):
+            lines.append(f"{'' if number else title:{TITLE_COLUMNS}}{line}")
+    return "\n".join(lines)
 
 
 def _age(status: Status) -> str:
@@ -152,7 +160,8 @@ def _budget(status: Status) -> Iterator[str]:
         pause = f"; offloading resumes in {_duration(cap.resumes_in_s)}" if cap.resumes_in_s else ""
         yield f"{cap.left:,} of {cap.cap:,} {cap.unit} per {cap.period} left{pause}"
     if status.budget:
-        yield f"the cap holds, and has kept {status.kept_local_by_budget:,} samples local"
+        kept = status.kept_local_by_budget
+        yield f"the cap holds, and has kept {kept:,} sample{'s' * (kept != 1)} local"
 
 
 def _levels(status: Status) -> Iterator[str]:

@@ -36,6 +36,12 @@ def test_the_demos_summary_fits_and_says_when_the_policy_pays_off():
     assert int(re.search(r"ahead after ([\d,]+) pictures", words)[1].replace(",", "")) > 300
 
 
+def test_the_status_fits(tmp_path):
+    run_agent("--limit", 50, "--state-dir", tmp_path, "--budget", "20/day")
+    lines = on_a_terminal(60, "status", "--state-dir", tmp_path).splitlines()
+    assert max(map(len, lines)) <= 60 and any(line.startswith("Budget") for line in lines)
+
+
 def test_a_demo_that_is_cut_short_claims_nothing():
     with start_agent(stdout=subprocess.PIPE, stderr=subprocess.PIPE) as demo:
         demo.stdout.readline()
