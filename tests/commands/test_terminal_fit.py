@@ -28,7 +28,9 @@ def on_a_terminal(columns, *arguments):
 
 
 def test_the_demos_summary_fits_and_says_when_the_policy_pays_off():
-    shown = on_a_terminal(50, "--policy", "hi-lcb-2d", "--limit", 300, "--seed", 2)
+    shown = on_a_terminal(
+        50, "--policy", "hi-lcb-2d", "--limit", 300, "--seed", 2, "--cost-offload", 0.15
+    )
     summary = shown[shown.index("Demo finished") :]
     assert max(map(len, summary.splitlines())) <= 50
     words = " ".join(summary.split())
