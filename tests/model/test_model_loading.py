@@ -113,7 +113,8 @@ def test_refusals_are_one_line_with_the_reason(tmp_path, capfd, content, setting
     with pytest.raises(ConfigError, match=reason) as refusal:
         load_model(tmp_path, content, **settings)
     assert "\n" not in str(refusal.value)
-    assert capfd.readouterr().err == ""
+    # Under emulation, qemu itself reports the trial's crash.
+    assert [line for line in capfd.readouterr().err.splitlines() if line[:5] != "qemu:"] == []
 
 
 def test_a_damaged_file_never_takes_the_process_down(tmp_path):
