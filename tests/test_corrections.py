@@ -210,3 +210,15 @@ def test_a_new_class_reaches_similar_photos_and_no_others(shared_data):
             for photos in (taught, other)
         )
     assert follows >= 16 and strays <= 2
+
+
+def test_a_correction_is_learned_after_earlier_ones_have_left_the_history(state, server):
+    with coat_agent(server.url, learn=True, state_dir=state, history_mb=0.2) as agent:
+        agent.classify(picture(), "old")
+        for label in ("other", None):
+            agent.correct("old", label)
+        for index in range(1, 150):
+            agent.classify(picture(index), str(index))
+        assert "old" not in [entry.id for entry in agent.history(1000)]
+        agent.correct("149", "other")
+        assert agent.classify(picture(149)).reason == "corrected"
