@@ -3,16 +3,14 @@
 import csv
 import math
 import re
-import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
 from edge_agent.errors import ConfigError, SampleError, refusals_about
-from edge_agent.formats.escaping import first_few
+from edge_agent.formats.columns import find_column, find_columns, fold_column
 from edge_agent.formats.text import read_text
 
 MAX_TABLE_BYTES = 256_000_000
@@ -33,10 +31,6 @@ _SPELLINGS = {
     )
     for mark, grouping in (".,", ",.")
 }
-
-
-class MissingColumn(ConfigError):
-    """The header lacks a column that is needed."""
 
 
 def load_table(path: Path, wanted: Sequence[str], what: str = "table") -> "Table":
@@ -86,49 +80,6 @@ def plain_name(cell: str) -> str:
         number = float(cell.replace(",", "."))
         return str(int(number)) if number.is_integer() else cell
     return cell
-
-
-def find_column(columns: Sequence[str], name: str) -> int | None:
-    """The column of this name, or else the one that differs only in letter case or spacing."""
-    return _find_each(columns, [name])[0]
-
-
-def _find_each(columns: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    exact: dict[str, list[int]] = {}
-    folded: dict[str, list[int]] = {}
-    for place, column in enumerate(columns):
-        exact.setdefault(column, []).append(place)
-        folded.setdefault(_fold(column), []).append(place)
-    found = [exact.get(name) or folded.get(_fold(name), []) for name in names]
-    for name, places in zip(names, found, strict=True):
-        if len(places) > 1:
-            raise ConfigError(
-                f"{len(places)} columns are called {name}: rename or remove the others"
-            )
-    return [places[0] if places else None for places in found]
-
-
-def find_columns(columns: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Where each wanted column is. A missing one is refused."""
-    places, names = _find_each(columns, wanted), set(wanted)
-    missing = [
-        name
-        for name, place in zip(wanted, places, strict=True)
-        # `x` may stand for `X`, but not for both `x` and `X`.
-        if place is None or (columns[place] != name and columns[place] in names)
-    ]
-    if missing:
-        raise MissingColumn(
-            f"no column called {first_few(missing)} among {first_few(columns)}: "
-            "name the columns in the header"
-        )
-    return [place for place in places if place is not None]
-
-
-@lru_cache(maxsize=8)
-def column_places(columns: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[int, ...]:
-    """`find_columns`, for use on every row: it takes far longer than classifying one."""
-    return tuple(find_columns(columns, wanted))
 
 
 class Table:
@@ -273,7 +224,7 @@ class Table:
 
     def _find_header(self, wanted: Sequence[str]) -> tuple[str, str]:
         """The line and delimiter that give the most wanted names, and then the most columns."""
-        folded = {_fold(name) for name in wanted}
+        folded = {fold_column(name) for name in wanted}
         best = (-1, 0, "", "")
         while self._line_number <= MAX_LINES_ABOVE_HEADER and (self._lines or self._read_more()):
             line = self._lines.popleft()
@@ -284,7 +235,7 @@ class Table:
                 continue
             for delimiter in _DELIMITERS:
                 names = _names(line, delimiter)
-                found = len(folded.intersection(map(_fold, names)))
+                found = len(folded.intersection(map(fold_column, names)))
                 if (found, len(names)) > best[:2]:
                     best = (found, len(names), line, delimiter)
             # Once the rows have begun, a stream must not be waited for.
@@ -343,12 +294,6 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _names(line: str, delimiter: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in _split(line, delimiter))
-
-
-def _fold(name: str) -> str:
-    # NumPy starts its headers with "# ".
-    words = unicodedata.normalize("NFKC", name).casefold().removeprefix("# ").replace("_", " ")
-    return " ".join(words.split())
 
 
 def _readings(text: str) -> dict[str, float]:

@@ -6,7 +6,8 @@ import msgspec
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.formats import wire
-from edge_agent.formats.tables import column_places, finite_number
+from edge_agent.formats.columns import column_places
+from edge_agent.formats.tables import finite_number
 from edge_agent.link.transport import Request
 from edge_agent.model.classifier import Classifier
 from edge_agent.model.upload import encode_upload

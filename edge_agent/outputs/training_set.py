@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from edge_agent.errors import ConfigError, SampleError
+from edge_agent.formats.columns import column_places
 from edge_agent.formats.escaping import csv_line, escape_formula
-from edge_agent.formats.tables import column_places
 from edge_agent.model.images import Region
 from edge_agent.model.upload import encode_upload
 from edge_agent.outputs.base import Output

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edge_agent.errors import ConfigError, SampleError
+from edge_agent.formats.columns import column_places
 from edge_agent.formats.escaping import name_as_id
-from edge_agent.formats.tables import column_places, finite_number
+from edge_agent.formats.tables import finite_number
 from edge_agent.formats.text import read_bytes
 from edge_agent.formats.wire import MAX_BODY_BYTES
 from edge_agent.records import Picture, Row, Sample

@@ -10,6 +10,7 @@ import msgspec
 
 from edge_agent.errors import ConfigError, SampleError, refusals_about
 from edge_agent.formats import tables
+from edge_agent.formats.columns import column_places, find_column
 from edge_agent.formats.text import decode
 from edge_agent.records import Row, Sample
 from edge_agent.sources.base import Idle, Source
@@ -133,8 +134,8 @@ def _table_samples(table: tables.Table, id_place: int | None) -> Iterator[Sample
 class _JsonRows:
     def __init__(self, features: Sequence[str], name: str) -> None:
         self._name = name
-        self._places = partial(tables.column_places, wanted=tuple(features))
-        self._id_place = lru_cache(maxsize=8)(partial(tables.find_column, name="id"))
+        self._places = partial(column_places, wanted=tuple(features))
+        self._id_place = lru_cache(maxsize=8)(partial(find_column, name="id"))
 
     def check_columns(self, first_line: str) -> None:
         """The first object stands for a header. If it is unreadable, it fails alone."""

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edge_agent.errors import ConfigError, SampleError
-from edge_agent.formats.tables import MissingColumn, Table, load_table, plain_name
+from edge_agent.formats.columns import MissingColumn
+from edge_agent.formats.tables import Table, load_table, plain_name
 from edge_agent.formats.wire import MAX_LABEL_CHARACTERS, Info, Reply
 from edge_agent.model.images import IMAGE_SUFFIXES
 from server_stub.backends.base import Backend, Query, each, listed_labels

@@ -10,8 +10,8 @@ from msgspec import Struct
 from PIL.Image import Image
 
 from edge_agent.errors import ConfigError, SampleError
+from edge_agent.formats.columns import find_columns
 from edge_agent.formats.escaping import first_few, mask_secrets
-from edge_agent.formats.tables import find_columns
 from edge_agent.formats.text import read_text
 from edge_agent.formats.wire import Info, Reply
 from edge_agent.model.classes import class_name, class_names
