@@ -301,8 +301,7 @@ class Agent:
         if sample.is_frame and self.settings.repeat_seconds:
             self._router.route_frame(sample, live=live)
         else:
-            (observation,) = self.local_model.revise([self.local_model.observe(sample)])
-            self._router.route(observation, live=live)
+            self._router.route(self.local_model.read(sample), live=live)
 
     def _route(self, live: bool, observations: list[Observation]) -> None:
         self._watchdog.feed()

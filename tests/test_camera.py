@@ -18,13 +18,10 @@ from edge_agent.sources import live
 from support.agents import coat_agent, picture
 from support.cameras import FFMPEG, H264, HttpCamera, needs_ffmpeg
 from support.mock_server import MockServer, reply
+from support.outcomes import lines_of
 from support.sampling import picture as plain_picture
 from support.servers import running_server
 from support.waiting import wait_until
-
-
-def lines_of(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 @pytest.fixture

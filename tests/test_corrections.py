@@ -1,7 +1,6 @@
 """A person's answers, from Python and from the command line."""
 
 import io
-import json
 import shutil
 
 import numpy as np
@@ -12,6 +11,7 @@ from edge_agent import Agent, ConfigError
 from edge_agent.pipeline import archive
 from support.agents import clothes, coat_agent, fill_folder, picture, run_agent
 from support.mock_server import MockServer, refusing_url, reply
+from support.outcomes import lines_of
 from support.servers import picture_file
 from support.waiting import wait_until
 
@@ -33,8 +33,7 @@ def learned(agent):
 
 
 def changes_in(path):
-    events = map(json.loads, path.read_text().splitlines())
-    return [(e["was"], e["label"], e["decided_by"]) for e in events if e["type"] == "revised"]
+    return [(e["was"], e["label"], e["decided_by"]) for e in lines_of(path, "revised")]
 
 
 @pytest.mark.parametrize("has_history", [True, False])

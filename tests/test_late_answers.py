@@ -23,6 +23,7 @@ from edge_agent.storage.database import DatabaseError
 from edge_agent.storage.history import History
 from support.agents import ROWS, coat_agent, fill_folder, picture, run_agent, start_agent
 from support.mock_server import MockServer, refusing_url, reply
+from support.outcomes import lines_of
 from support.waiting import wait_until
 
 COAT, OTHER = ({"label": label, "channel_cost": 0.25} for label in ("coat", "other"))
@@ -38,11 +39,6 @@ def quick(monkeypatch):
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "state"
-
-
-def lines_of(path, kind=None):
-    lines = [json.loads(line) for line in path.read_text().splitlines()]
-    return [line for line in lines if kind in (None, line.get("type"))]
 
 
 def asked_ids(server):

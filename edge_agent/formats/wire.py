@@ -57,6 +57,11 @@ class Refusal(Struct, frozen=True):
     error: str
 
 
+def media_type(picture: bytes) -> str:
+    """That of a file which the agent has encoded, and so is a PNG or a JPEG."""
+    return "image/png" if picture.startswith(b"\x89PNG") else "image/jpeg"
+
+
 def decode(body: bytes, kind: type[Message]) -> Message:
     """Raises msgspec.DecodeError, whatever is wrong with the body."""
     try:

@@ -51,13 +51,6 @@ class Knowledge:
     examples: dict[int, str] = field(default_factory=dict)
     """The places in the head that hold a user's examples, and the digest of each."""
 
-    def corrections(self) -> dict[int, "Correction"]:
-        """The examples that a person gave as corrections, by their places."""
-        parts = {at: digest.split(" ", 3) for at, digest in self.examples.items()}
-        return {
-            at: Correction(p[1], int(p[2]), p[3]) for at, p in parts.items() if p[0] == CORRECTION
-        }
-
 
 class Correction(NamedTuple):
     """What the digest of a correction says."""
@@ -70,6 +63,12 @@ class Correction(NamedTuple):
     @property
     def digest(self) -> str:
         return f"{CORRECTION} {self.key} {self.replaced} {self.label}"
+
+
+def corrections_in(examples: dict[int, str]) -> dict[int, Correction]:
+    """The examples that a person gave as corrections, by their places."""
+    parts = {at: digest.split(" ", 3) for at, digest in examples.items()}
+    return {at: Correction(p[1], int(p[2]), p[3]) for at, p in parts.items() if p[0] == CORRECTION}
 
 
 class Forecast(NamedTuple):
@@ -228,9 +227,8 @@ class Learner:
                 head, examples = _thinned(head, staying), _moved(examples, staying)
             if example:
                 examples = examples | {len(head.answers): example}
-                corrections = [at for at, each in examples.items() if each.startswith(CORRECTION)]
-                if len(corrections) > self.max_corrections:
-                    del examples[corrections[0]]
+                if len(corrections := corrections_in(examples)) > self.max_corrections:
+                    del examples[min(corrections)]
             head, refit_at = head.extended(sample, [answer]), known.refit_at
             if (answers := known.answers + 1) >= refit_at:
                 head = self._retuned(head)
@@ -276,7 +274,7 @@ class Learner:
         shares = counts / counts.sum()
         heirs = {
             (candidates.index(memory.main_key(head.answers[at])), correction.replaced)
-            for at, correction in known.corrections().items()
+            for at, correction in corrections_in(known.examples).items()
             if 0 <= correction.replaced < len(self._classes)
         }
         return _Census(

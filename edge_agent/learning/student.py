@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_agent.formats.wire import Reply
 from edge_agent.learning.calibration import HEAD_WEIGHT, MODEL_WEIGHT
 from edge_agent.learning.head import Answer, Key
-from edge_agent.learning.learner import ROUNDED_AWAY, Correction, Forecast, Learner
+from edge_agent.learning.learner import ROUNDED_AWAY, Correction, Forecast, Learner, corrections_in
 from edge_agent.learning.metric import Features, Floats
 from edge_agent.model.task import Task
 from edge_agent.policy.base import Advice, to_level
@@ -107,7 +107,7 @@ class Student:
         known = self.learner.knowledge
         self.corrected = {
             known.head.samples[at].tobytes(): self._task.verdict_for(correction.label)
-            for at, correction in known.corrections().items()
+            for at, correction in corrections_in(known.examples).items()
         }
 
     def answers_by_class(self) -> dict[str, int]:

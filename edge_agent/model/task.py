@@ -21,7 +21,7 @@ from edge_agent.records import Reading, Verdict
 from edge_agent.system.logs import WarnOnce
 
 MAX_UNMATCHED_NAMES = 20
-MAX_LABEL_CHARACTERS = 200
+MAX_TYPED_CHARACTERS = 200
 OTHER_NAMES = "(others)"
 
 
@@ -205,9 +205,9 @@ class Task:
     def verdict_for(self, label: str) -> Verdict:
         """A person's answer. A name that the task lacks is a new class, on the negative side."""
         name = self.spelled(label.strip())
-        if not (name and name.isprintable() and len(name) <= MAX_LABEL_CHARACTERS):
+        if not (name and name.isprintable() and len(name) <= MAX_TYPED_CHARACTERS):
             raise ConfigError(
-                f"a class's name is one line of up to {MAX_LABEL_CHARACTERS} characters"
+                f"a class's name is one line of up to {MAX_TYPED_CHARACTERS} characters"
             )
         if self._pair and not self.classes_meant(name):
             raise ConfigError(

@@ -14,7 +14,7 @@ from edge_agent.model.classifier import Classifier
 from edge_agent.model.fit import unsquashed
 from edge_agent.model.upload import encode_upload
 from edge_agent.outputs.recent import Recent
-from edge_agent.policy.base import LEVELS, Costs
+from edge_agent.policy.base import Costs, to_chance
 from edge_agent.records import (
     Entry,
     Event,
@@ -131,7 +131,7 @@ class Chronicle(Recent):
             row = self._numbers(sample.payload, waits)
         elif sample.payload is not None:
             with suppress(SampleError):
-                picture = self._to_ask(sample.payload) if waits else self._to_show(sample)
+                picture = self.sharp_picture(sample.payload) if waits else self._to_show(sample)
         entry = Entry(
             **msgspec.structs.asdict(outcome.result),
             time=round(sample.captured_at_s, 3),
@@ -144,7 +144,8 @@ class Chronicle(Recent):
         content = Content(picture, row, sample.is_frame, outcome.is_familiar, outcome.scene_s)
         return Record(entry, content, features, self._stake(outcome))
 
-    def _to_ask(self, picture: Picture) -> bytes:
+    def sharp_picture(self, picture: Picture) -> bytes:
+        """Enough of it for the server, or for a person to study. Raises SampleError."""
         side = max(ASKED_SIDE, self.server_side)
         return encode_upload(picture, self._region, Info(input_size=(side, side)))[0]
 
@@ -161,7 +162,7 @@ class Chronicle(Recent):
         result, costs = outcome.result, self._costs
         if result.decided_by == "server" or result.level is None:
             return 0.0
-        chance, price = (result.level + 0.5) / LEVELS, costs.false_negative
+        chance, price = to_chance(result.level), costs.false_negative
         if result.positive is not False:
             chance, price = 1 - chance, costs.false_positive
         risk = chance if result.risk is None else result.risk

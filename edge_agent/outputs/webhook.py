@@ -12,6 +12,7 @@ from requests.adapters import HTTPAdapter
 
 from edge_agent.errors import ConfigError
 from edge_agent.formats.escaping import printable
+from edge_agent.formats.wire import media_type
 from edge_agent.outputs.base import Claim, HostAllowance, Output
 from edge_agent.records import Alert, Event, Outcome, VisitStarted
 from edge_agent.system.logs import mute_urllib3_on
@@ -85,7 +86,7 @@ class Webhook(Output):
             fields |= {"title": event.label, "message": message}
             fields |= {"late": "true"} if event.late else {}
         if picture:
-            fields["filename"] = f"visit.{'png' if _is_png(picture) else 'jpg'}"
+            fields["filename"] = f"visit.{'png' if media_type(picture) == 'image/png' else 'jpg'}"
         ours = fields.keys() - self._own_keys
         return urlencode({k: str(v)[:MAX_TEXT_CHARACTERS] for k, v in fields.items() if k in ours})
 
@@ -114,7 +115,7 @@ class Webhook(Output):
         return False
 
     def _post(self, query: str, body: bytes) -> int:
-        kind = {"Content-Type": "image/png" if _is_png(body) else "image/jpeg"} if body else {}
+        kind = {"Content-Type": media_type(body)} if body else {}
         request = requests.Request("POST", self._url, kind, data=body, params=query).prepare()
         # Unlike a Session, an adapter follows no redirect or proxy, and leaves the reply unread.
         with closing(HTTPAdapter()) as adapter, adapter.send(request, True, TIMEOUT_S) as reply:
@@ -122,7 +123,3 @@ class Webhook(Output):
 
     def _complain(self, why: str) -> None:
         self._warn("cannot post to the webhook at %s: %s", printable(self._host), why, cause=why)
-
-
-def _is_png(picture: bytes) -> bool:
-    return picture.startswith(b"\x89PNG")

@@ -8,13 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from edge_agent.errors import ConfigError
+from edge_agent.errors import ConfigError, SampleError
+from edge_agent.learning.learner import corrections_in
 from edge_agent.learning.metric import Features
 from edge_agent.outputs.chronicle import Chronicle
 from edge_agent.pipeline.router import Router
 from edge_agent.pipeline.stored import stored_features, stored_sample
-from edge_agent.records import Entry, Sample, revision
+from edge_agent.records import Entry, Row, revision
 from edge_agent.status.review import View
+from edge_agent.storage.batch import Content
 from edge_agent.storage.database import DatabaseError
 from edge_agent.storage.history import Amendment
 
@@ -41,8 +43,10 @@ class Corrections:
 
     def picture(self, id: str, entry: int | None = None) -> bytes | None:
         outcome = self._chronicle.find(id) if entry is None else None
-        if outcome and (picture := self._chronicle.record(outcome, waits=True).content.picture):
-            return picture
+        recent = outcome.sample.payload if outcome else None
+        if recent is not None and not isinstance(recent, Row):
+            with suppress(SampleError):
+                return self._chronicle.sharp_picture(recent)
         with suppress(DatabaseError):
             if found := self._history.find(id, entry):
                 return self._history.content(found).picture
@@ -77,7 +81,7 @@ class Corrections:
         """Teach again what a crash made the learner forget."""
         if not (student := self._model.student):
             return
-        held = {c.key: c.label for c in student.learner.knowledge.corrections().values()}
+        held = {c.key: c.label for c in corrections_in(student.learner.knowledge.examples).values()}
         with self._turn, suppress(DatabaseError):
             newest = self._history.corrections(student.learner.max_corrections, untold=False)
             # One sample can have several entries, and its last correction is the one that counts.
@@ -93,9 +97,9 @@ class Corrections:
         self._history.write()
         found, outcome = self._history.find(id, number), self._chronicle.find(id)
         if number is None and outcome and outcome.result.error is None:
-            record = self._chronicle.record(outcome)
-            if found is None or found.time != record.entry.time:
-                self._history.add(record)
+            taken_s = round(outcome.sample.captured_at_s, 3)
+            if found is None or found.time != taken_s:
+                self._history.add(self._chronicle.record(outcome))
                 self._history.write()
                 found = self._history.find(id)
         if found is None:
@@ -105,13 +109,11 @@ class Corrections:
     def _apply(self, correction: Amendment) -> None:
         entry, model, router = correction.entry, self._model, self._router
         content = self._history.content(entry)
-        sample = stored_sample(entry, content, model)
         verdict = None
         with suppress(ConfigError):  # The task may have had other classes at the time.
             verdict = model.task.verdict_for(entry.label or "")
         is_persons = entry.decided_by == "person"
-        features = self._features(entry, sample)
-        if model.student and features is not None:
+        if model.student and (features := self._features(entry, content)) is not None:
             # After an undo, the server's answer counts again.
             taught = verdict if is_persons or entry.decided_by == "server" else None
             key = _key(entry) if is_persons else None
@@ -124,10 +126,10 @@ class Corrections:
             router.delivery.tell(revision(correction.untold, entry, time.time()))
             router.delivery.write_in_background()
 
-    def _features(self, entry: Entry, sample: Sample) -> Features | None:
+    def _features(self, entry: Entry, content: Content) -> Features | None:
         if (features := stored_features(entry, self._history, self._model)) is not None:
             return features
-        question = self._model.revise([self._model.observe(sample)])[0].question
+        question = self._model.read(stored_sample(entry, content, self._model)).question
         return question.features if question else None
 
     def _least_known(self, entries: list[Entry]) -> list[Entry]:

@@ -15,7 +15,7 @@ from edge_agent.pipeline.comparison import would_share
 from edge_agent.pipeline.gate import Cells, Gate, Scene
 from edge_agent.pipeline.local_model import Observation
 from edge_agent.policy import Decision, Policy
-from edge_agent.policy.base import LEVELS
+from edge_agent.policy.base import to_chance
 from edge_agent.records import (
     DecidedBy,
     Event,
@@ -41,6 +41,13 @@ class Look(Struct):
     verdict: Verdict | None = None
     followers: list[Sample] = []
     """The frames that wait for the verdict."""
+
+    @property
+    def lesson(self) -> float:
+        if self.reading.advice:
+            return self.reading.advice.lesson
+        # A learner gives no advice before its first answer, which is worth the most.
+        return 0.0 if self.features is None else FIRST_LESSON
 
 
 class Offload(Struct):
@@ -197,7 +204,7 @@ class Decider:
     def is_visitor(self, verdict: Verdict, is_frame: bool, is_familiar: bool) -> bool:
         """Whether a late answer shows something that is worth a visit."""
         with self._lock:
-            return (self._follows_all or is_frame) and self._visits.is_visitor(verdict, is_familiar)
+            return self._follows(is_frame) and self._visits.is_visitor(verdict, is_familiar)
 
     def end_visit(self) -> None:
         """Hear that the source has ended, or has gone quiet."""
@@ -218,23 +225,26 @@ class Decider:
             report, state = policy.report(), policy.state()
         return Snapshot(msgspec.msgpack.decode(packed, type=Ledger), report, state)
 
+    def _follows(self, is_frame: bool) -> bool:
+        return self._follows_all or is_frame
+
     def _expect(self, sample: Sample) -> None:
-        if self._follows_all or sample.is_frame:
+        if self._follows(sample.is_frame):
             self._order.expect(sample.sequence)
 
     def _visitors_verdict(self, reading: Reading, now_s: float) -> Verdict | None:
-        costs = self._policy.costs
-        side = costs.says_positive(_chance(reading)) if costs.binary else None
-        shared = self._visits.settled_answer(reading.local_label, side, now_s)
+        shared = self._visits.settled_answer(reading.local_label, self._side(reading), now_s)
         return Verdict(shared.label or "", shared.positive) if shared else None
 
-    def _would_share(self, outcome: Outcome, look: Look, verdict: Verdict) -> bool:
-        if not (self._repeats_answers and outcome.sample.is_frame):
+    def _would_share(self, seen: Sighting | None, look: Look) -> bool:
+        if not (self._repeats_answers and seen and seen.is_frame):
             return False
-        plain, costs = look.reading.plain or look.reading, self._policy.costs
-        side = costs.says_positive(_chance(plain)) if costs.binary else None
-        seen = _sighting(outcome, look, verdict)
-        return would_share(self._visits_of_always_offload, seen, plain.local_label, side)
+        plain, visits = look.reading.plain or look.reading, self._visits_of_always_offload
+        return would_share(visits, seen, plain.local_label, self._side(plain))
+
+    def _side(self, reading: Reading) -> bool | None:
+        costs = self._policy.costs
+        return costs.says_positive(to_chance(reading.level)) if costs.binary else None
 
     def _local_verdict(self, reading: Reading, decision: Decision) -> Verdict:
         positive = decision.positive if self._policy.costs.binary else None
@@ -266,20 +276,17 @@ class Decider:
             features=look.features,
             is_familiar=look.is_familiar,
             scene_s=look.scene_s,
-            # A learner gives no advice before its first answer, which is worth the most.
-            lesson=reading.advice.lesson
-            if reading.advice
-            else FIRST_LESSON * (look.features is not None),
+            lesson=look.lesson,
         )
-        self._ledger.add(outcome, always_offload_shares=self._would_share(outcome, look, answer))
-        if self._follows_all or sample.is_frame:
-            for seen in self._order.add(sample.sequence, _sighting(outcome, look, answer)):
-                self._tell(self._visits.add(seen))
+        seen = _sighting(outcome, look, answer) if self._follows(sample.is_frame) else None
+        self._ledger.add(outcome, always_offload_shares=self._would_share(seen, look))
+        for due in self._order.add(sample.sequence, seen) if seen else ():
+            self._tell(self._visits.add(due))
         return outcome
 
 
 def _sighting(outcome: Outcome, look: Look, verdict: Verdict) -> Sighting:
-    sample, chance = outcome.sample, _chance(look.reading)
+    sample, chance = outcome.sample, to_chance(look.reading.level)
     if verdict.target is not None:
         chance = 1.0 if verdict.positive is None else verdict.target
     picture = sample.payload
@@ -287,7 +294,3 @@ def _sighting(outcome: Outcome, look: Look, verdict: Verdict) -> Sighting:
         picture = None
     time_s = sample.captured_at_s
     return Sighting(outcome.result, time_s, chance, sample.is_frame, look.is_familiar, picture)
-
-
-def _chance(reading: Reading) -> float:
-    return (reading.level + 0.5) / LEVELS

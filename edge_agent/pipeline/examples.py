@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from edge_agent.errors import ConfigError, SampleError
 from edge_agent.formats.escaping import first_few, printable
-from edge_agent.learning.learner import CORRECTION
+from edge_agent.learning.learner import corrections_in
 from edge_agent.pipeline.example_folder import find_examples
 from edge_agent.pipeline.local_model import LocalModel, Observation
 from edge_agent.records import Sample
@@ -29,7 +29,8 @@ def learn_examples(model: LocalModel, root: Path) -> str:
         )
     folder, learner = find_examples(root, model.task.labels), student.learner
     chosen = _newest(folder.by_class, learner.max_examples)
-    held = set(learner.knowledge.examples.values())
+    examples = learner.knowledge.examples
+    held = {examples[at] for at in examples.keys() - corrections_in(examples).keys()}
     names, new, faults = dict[str, str](), dict[str, Observation](), list[tuple[Path, str]]()
     for name, path in _interleaved(chosen):
         systemd.notify("EXTEND_TIMEOUT_USEC=60000000")
@@ -58,7 +59,7 @@ def learn_examples(model: LocalModel, root: Path) -> str:
             "left out %d of the examples, such as %s: fix or remove them", len(left_out), first
         )
 
-    gone = {digest for digest in held - names.keys() if not digest.startswith(CORRECTION)}
+    gone = held - names.keys()
     learner.forget(lambda _, digest: digest in gone)
     for digest, seen in new.items():
         (revised,) = model.revise([seen])

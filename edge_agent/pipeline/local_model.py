@@ -62,6 +62,10 @@ class LocalModel:
             sizes, rows = classifier.view_sizes(), bool(classifier.features)
             self.student = Student(self.task, sizes, rows=rows, own_classes=bool(chosen))
 
+    def read(self, sample: Sample) -> Observation:
+        """One sample through the model and the learner."""
+        return self.revise([self.observe(sample)])[0]
+
     def observe(self, sample: Sample) -> Observation:
         payload, features = sample.payload, None
         if payload is None:

@@ -39,7 +39,7 @@ class Router:
         model, frame, fit = self.local_model, sample.payload, self.local_model.classifier.fit
         assert fit and frame is not None and not isinstance(frame, Row)
         if self.decider.skips_gate():
-            self.route(model.revise([model.observe(sample)])[0], live=live)
+            self.route(model.read(sample), live=live)
             return
         # In a busy scene one decode serves both. In a quiet one the model seldom needs its share.
         is_encoded = isinstance(frame, bytes)
@@ -55,8 +55,7 @@ class Router:
         if isinstance(step, list):
             self.delivery.send(step)
             return
-        for_model = sample if is_glance else replace(sample, payload=decoded)
-        (seen,) = model.revise([model.observe(for_model)])
+        seen = model.read(sample if is_glance else replace(sample, payload=decoded))
         if seen.reading:
             seen = replace(seen, sample=replace(seen.sample, payload=frame))
         self.route(seen, step, live=live)

@@ -13,6 +13,11 @@ def to_level(probability: float) -> int:
     return level if 0 <= level < LEVELS else 0 if level < 0 else LEVELS - 1
 
 
+def to_chance(level: int) -> float:
+    """The probability that a level stands for. It is never 0 or 1."""
+    return (level + 0.5) / LEVELS
+
+
 @dataclass(frozen=True)
 class Costs:
     """Prices in the user's own unit.

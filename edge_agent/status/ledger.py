@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from msgspec import Meta, Struct, field
 from msgspec.structs import astuple
 
-from edge_agent.policy.base import LEVELS, Costs, Decision, Report
+from edge_agent.policy.base import LEVELS, Costs, Decision, Report, to_chance
 from edge_agent.policy.fixed import first_positive_level
 from edge_agent.records import Outcome
 
@@ -107,7 +107,7 @@ class Period(Struct):
         positive, level, risk = decision.positive, decision.level, decision.risk
         audit_chance = decision.probability
         if risk is None:
-            expected = (level + 0.5) / LEVELS
+            expected = to_chance(level)
         else:
             expected, self.has_risk = 1 - risk if positive else risk, True
         model_said = (plain.level if plain else level) >= self.first_positive

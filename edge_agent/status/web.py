@@ -18,6 +18,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from edge_agent.config import Settings
+from edge_agent.formats.wire import media_type
 from edge_agent.status.admission import is_addressed_to_loopback, is_from_another_site, page_access
 from edge_agent.status.document import Status
 from edge_agent.status.listener import Listener
@@ -115,7 +116,7 @@ class _Site:
         asked = msgspec.convert(dict(request.query_params), _Sample, strict=False)
         if not (picture := self._review.picture(asked.id, asked.entry)):
             raise LookupError("no picture of this sample is kept")
-        return Response(picture, media_type="image/png" if picture[1:4] == b"PNG" else "image/jpeg")
+        return Response(picture, media_type=media_type(picture))
 
     async def _post_correction(self, request: Request) -> Response:
         told = msgspec.json.decode(await request.body(), type=_Correction)

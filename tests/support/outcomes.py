@@ -1,10 +1,17 @@
-"""Results to feed an output with, and the demo's pictures to feed an agent with."""
+"""Results to feed an output with, the demo's pictures to feed an agent with, and what comes out."""
 
 import itertools
+import json
 
 from edge_agent.commands.demo.samples import DemoSamples
 from edge_agent.records import Outcome, Result, Sample, VisitStarted
 from support.sampling import picture
+
+
+def lines_of(path, kind=None):
+    """The results or events in a file, or only the events of one type."""
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    return [line for line in lines if kind in (None, line.get("type"))]
 
 
 def outcome(sample_id="a", label="coat", payload=None, decided_by="server"):
